@@ -1,0 +1,28 @@
+"""The one place that knows sync from async.
+
+Logic is written once, as coroutines that await only each other and this package. A sync entry steps them on the
+caller's thread, where they never really suspend; an async entry awaits them.
+"""
+
+from tertulia._bridge.calls import call, gather, inline, nonblocking, sleep, within
+from tertulia._bridge.mode import a_run, bound, cancelled, check_cancelled, is_async, run
+from tertulia._bridge.twins import core_of, overridden, route, twins
+
+__all__ = [
+    "a_run",
+    "bound",
+    "call",
+    "cancelled",
+    "check_cancelled",
+    "core_of",
+    "gather",
+    "inline",
+    "is_async",
+    "nonblocking",
+    "overridden",
+    "route",
+    "run",
+    "sleep",
+    "twins",
+    "within",
+]

@@ -1,0 +1,71 @@
+"""Where code of the other style runs: sync code on a worker thread, async code on a side loop."""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from functools import cache
+from typing import TypeVar
+
+from tertulia._bridge.mode import Mode, a_run, mode
+
+T = TypeVar("T")
+_thread = threading.local()
+
+
+@cache
+def _workers() -> ThreadPoolExecutor:
+    # Threads start only when none is idle. A low cap would deadlock calls that nest.
+    return ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="tertulia")
+
+
+os.register_at_fork(after_in_child=lambda: (_workers.cache_clear(), vars(_thread).clear()))
+
+
+async def on_worker(function: Callable[[], T]) -> T:
+    loop, stop = asyncio.get_running_loop(), threading.Event()
+
+    def work() -> T:
+        mode.set(Mode(False, loop, (*mode.get().stops, stop)))
+        try:
+            return function()
+        except StopIteration as error:  # a future cannot hold it
+            raise RuntimeError("A callback raised StopIteration.") from error
+
+    try:
+        return await loop.run_in_executor(_workers(), copy_context().run, work)
+    except asyncio.CancelledError:
+        stop.set()
+        raise
+
+
+class _SideLoop:
+    """One thread's own loop. It outlives a call, because async tools keep connections that are tied to it."""
+
+    def __init__(self) -> None:
+        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.neighbour = ThreadPoolExecutor(max_workers=1, thread_name_prefix="tertulia-loop")
+        weakref.finalize(self, _close, self.runner)
+
+
+def _close(runner: asyncio.Runner) -> None:
+    with suppress(RuntimeError):  # the interpreter may be too far into its exit
+        runner.close()
+
+
+def wait_for(awaitable: Awaitable[T]) -> T:
+    """Block this thread until async code has finished."""
+    owner, running = mode.get().owner, asyncio._get_running_loop()
+    if owner is not None and owner is not running and owner.is_running():
+        return asyncio.run_coroutine_threadsafe(a_run(awaitable), owner).result()
+    if not hasattr(_thread, "side"):
+        _thread.side = _SideLoop()
+    side: _SideLoop = _thread.side
+    if running is None:
+        return side.runner.run(a_run(awaitable), context=copy_context())
+    # This thread's loop is blocked by the very call that waits, so the next thread along lends its own.
+    return side.neighbour.submit(copy_context().run, lambda: wait_for(awaitable)).result()

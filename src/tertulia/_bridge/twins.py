@@ -1,0 +1,53 @@
+"""Public method pairs made from one coroutine, and calls to them that respect overrides."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from tertulia._bridge.calls import call
+from tertulia._bridge.mode import a_run, is_async, run
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Core = Callable[..., Coroutine[Any, Any, Any]]
+
+# Not an attribute of the twins: functools.wraps would copy it onto users' wrappers.
+_cores: dict[int, Core] = {}
+
+
+def twins(core: Callable[P, Coroutine[Any, Any, T]]) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
+    """The sync method and its `a_` twin."""
+
+    @wraps(core)
+    def blocking(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run(core(*args, **kwargs))
+
+    @wraps(core)
+    async def awaitable(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await a_run(core(*args, **kwargs))
+
+    awaitable.__name__ = f"a_{core.__name__}"
+    _cores[id(blocking)] = _cores[id(awaitable)] = core
+    return blocking, awaitable
+
+
+def core_of(function: object) -> Core | None:
+    """The coroutine behind a twin, bound or not; None for any other callable."""
+    return _cores.get(id(getattr(function, "__func__", function)))
+
+
+def overridden(target: object, name: str) -> Callable[..., Any] | None:
+    """The users' version of a method: the one in the current style, else the other."""
+    for spelling in (f"a_{name}", name) if is_async() else (name, f"a_{name}"):
+        method: Callable[..., Any] | None = getattr(target, spelling, None)
+        if method is not None and core_of(method) is None:
+            return method
+    return None
+
+
+def route(target: object, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+    """Call an overridable method. `super()` leads straight to the core, so no override fires twice."""
+    if override := overridden(target, name):
+        return call(override, *args, **kwargs)
+    method = getattr(target, name)
+    return _cores[id(method.__func__)](method.__self__, *args, **kwargs)

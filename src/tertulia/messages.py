@@ -1,0 +1,103 @@
+"""Messages are OpenAI-style dicts. Stored ones also know where they came from."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Source = Literal["opening", "model", "person", "tool", "code", "program"]
+
+TERMINATE = "TERMINATE"
+_CLOSING = re.compile(r"(?:\A|\n|[.!?。！？][\"'”’)*_]*\s|[。！？])[\s*_`\"']*?(?P<word>[*_`\"']*TERMINATE[*_`\"'.!]*)\Z")
+
+
+@dataclass(slots=True, eq=False)
+class Origin:
+    """What every agent's copy of one message shares."""
+
+    source: Source = "program"
+    code_ran: bool = False
+    announced: bool = False
+
+
+class Message(dict[str, Any]):
+    """A dict that equals and serialises like any other, with its `Origin` on the side."""
+
+    __slots__ = ("origin",)
+    origin: Origin
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any], origin: Origin) -> "Message":
+        message = cls(fields)
+        message.origin = origin
+        return message
+
+
+def origin_of(message: object) -> Origin:
+    return getattr(message, "origin", None) or Origin()
+
+
+def as_dict(message: Any) -> Json:
+    if isinstance(message, dict):
+        return message
+    return {"content": message} if isinstance(message, str) else dict(message)
+
+
+def plain(value: Any) -> Any:
+    """A deep copy made of ordinary dicts and lists."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list) else value
+
+
+def content_str(content: Any) -> str:
+    """The text of a message's content; an image reads `<image>`."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if not isinstance(content, list):
+        raise TypeError(f"Content must be a string, a list of parts or None, not {type(content).__name__}.")
+    return "".join(map(_part_text, content))
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, dict):
+        raise TypeError(f"Each part of a content list must be a dict, not {type(part).__name__}.")
+    if part.get("type") not in ("text", "image_url"):
+        raise ValueError(f"A content part's type must be 'text' or 'image_url', not {part.get('type')!r}.")
+    return str(part["text"]) if part["type"] == "text" else "<image>"
+
+
+def text_of(message: Mapping[str, Any]) -> str:
+    """A message's text, whatever its content is. A template that is a function has none yet."""
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(part.get("text", "<image>") if isinstance(part, dict) else str(part) for part in content)
+    return "" if content is None or callable(content) else str(content)
+
+
+def calls_in(message: Mapping[str, Any]) -> list[Json]:
+    """The `{name, arguments}` of each call in a message, in either style."""
+    calls = [call.get("function") or {} for call in message.get("tool_calls") or ()]
+    return [*calls, message["function_call"]] if message.get("function_call") else calls
+
+
+def spelled_out(message: Mapping[str, Any]) -> str:
+    """A message as text alone, its calls included."""
+    calls = [f"[calls {call.get('name')}({call.get('arguments') or ''})]" for call in calls_in(message)]
+    return "\n".join(filter(None, [text_of(message), *calls]))
+
+
+def closes_with_terminate(text: str) -> bool:
+    """Whether the last line or the last sentence is just TERMINATE."""
+    return _closing(text.rstrip()) is not None
+
+
+def without_terminate(text: str) -> str:
+    text = text.strip()
+    return text[: _closing(text)].rstrip()
+
+
+def _closing(text: str) -> int | None:
+    match = _CLOSING.search(text, max(0, len(text) - 60))
+    return match.start("word") if match else None

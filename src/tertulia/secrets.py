@@ -1,0 +1,62 @@
+"""Keeps keys out of reprs and messages, and remembers which files hold them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+_SECRET_NAME = re.compile(r"(key|token|secret|password|credentials|headers|query)$", re.IGNORECASE)
+_URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?\S*")
+_hidden: set[Path] = set()
+
+
+class Secret(str):
+    """A string that works as usual but does not show when its container is printed."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "'***'"
+
+
+def masked(value: Any, secret: bool = False) -> Any:
+    """A copy of a config whose credentials are `Secret`s."""
+    if isinstance(value, dict):
+        return {k: masked(v, secret or bool(_SECRET_NAME.search(str(k)))) for k, v in value.items()}
+    if isinstance(value, list):
+        return [masked(item, secret) for item in value]
+    if isinstance(value, str) and (secret or (value.startswith("http") and _URL_SECRETS.search(value))):
+        return Secret(value)
+    return value
+
+
+def secrets_in(config: Any) -> Iterator[str]:
+    """The credentials of a `masked` config."""
+    if isinstance(config, Secret):
+        yield config
+        yield config.rpartition(" ")[2]  # the token of "Bearer TOKEN"
+    elif isinstance(config, dict | list):
+        for item in config.values() if isinstance(config, dict) else config:
+            yield from secrets_in(item)
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    """Text from elsewhere, such as a server's error, without these credentials."""
+    for secret in filter(None, secrets):
+        # A placeholder key such as "k" is replaced only where it stands alone.
+        text = text.replace(secret, "***") if len(secret) > 7 else re.sub(rf"\b{re.escape(secret)}\b", "***", text)
+    return text
+
+
+def public_url(url: str) -> str:
+    """A URL without its password and query."""
+    return _URL_SECRETS.sub("", url)
+
+
+def hide(path: str | Path) -> None:
+    """Keep generated code away from this file or folder."""
+    _hidden.add(Path(path).resolve())
+
+
+def hidden_paths() -> frozenset[Path]:
+    return frozenset(_hidden)
