@@ -12,6 +12,9 @@ UNKNOWN = "unknown"
 # For programs that pass or adapt it. A search with it is quadratic on unclosed fences, so `_fences` is what we use.
 CODE_BLOCK_PATTERN = r"```[ \t]*(\w+)?[ \t]*\r?\n(.*?)\r?\n[ \t]*```"
 
+# The languages that we can run, and the ending of their scripts.
+EXTENSIONS = {"python": "py", "python3": "py", "py": "py", "py3": "py", "bash": "sh", "sh": "sh", "shell": "sh"}
+
 _NOT_CODE = re.compile(
     r"json[5cl]?|ndjson|ya?ml|toml|ini|cfg|conf|(dot)?env|properties|xml|svg|[ct]sv|table|te?xt|plain(text)?|none|raw"
     r"|out(put)?|std(out|err)|results?|error|traceback|logs?|console|terminal|pycon|shell-session|http|diff|patch"

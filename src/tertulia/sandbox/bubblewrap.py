@@ -1,0 +1,59 @@
+"""Linux namespaces through bubblewrap: the code gets a file system, a process table and a network of its own."""
+
+import os
+import shutil
+import socket
+import subprocess
+from functools import cache
+
+from tertulia.errors import SandboxError
+from tertulia.sandbox.process import Child, Job, launch
+from tertulia.sandbox.view import View, lineage
+
+_PROXY_PORT = 3128
+
+
+def start(job: Job) -> Child:
+    if not (program := shutil.which("bwrap")):
+        raise SandboxError("bwrap is not installed (the package is called bubblewrap).")
+    job.env |= {"HOME": "/tmp", "TMPDIR": "/tmp"}
+    if job.proxy:
+        job.use_proxy(_PROXY_PORT)
+    wrapper = [program, "--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", *_newer(program)]
+    wrapper += ["--proc", "/proc", "--dev", "/dev", "--bind", job.temp, "/dev/shm", "--bind", job.temp, "/tmp"]
+    child = launch(job, "listen" if job.proxy else "plain", [*wrapper, *_mounts(job.view), "--"])
+    if child.handed:
+        job.listener = job.cleanup.enter_context(socket.socket(fileno=child.handed[0]))
+    return child
+
+
+@cache
+def _newer(program: str) -> list[str]:
+    usage = subprocess.run([program, "--help"], capture_output=True, check=False).stdout
+    return ["--unshare-user", "--disable-userns"] if b"--disable-userns" in usage else []
+
+
+def pinned_layers(view: View) -> list[tuple[str, str]]:
+    """The layers, with a mount on each writable folder above one: renamed, it would carry a secret out of sight."""
+    layers = dict(view.layers())
+    for path in list(layers):
+        for above in lineage(os.path.dirname(path)):
+            if view.access(above) == "write":
+                layers[above] = "write"
+    return sorted(layers.items())
+
+
+def _mounts(view: View) -> list[str]:
+    arguments, sealed = [], ["/dev", "/"]
+    for path, access in pinned_layers(view):
+        if access != "hide":
+            arguments += ["--bind" if access == "write" else "--ro-bind", path, path]
+        elif os.path.isdir(path):
+            arguments += ["--tmpfs", path]
+            sealed.append(path)
+        else:
+            arguments += ["--ro-bind", os.devnull, path]
+    for link, target in view.links.items():
+        if view.access(link) == "hide":
+            arguments += ["--symlink", target, link]
+    return arguments + [word for path in sealed for word in ("--remount-ro", path)]

@@ -1,0 +1,159 @@
+"""The only way out: an HTTP proxy that connects to public addresses and to nothing else unless told."""
+
+import base64
+import ipaddress
+import re
+import socket
+import threading
+from contextlib import suppress
+from urllib.parse import unquote, urlsplit
+
+import psutil
+
+from tertulia.sandbox import index
+from tertulia.sandbox.settings import endpoint
+
+MAX_CONNECTIONS = 64
+_NAT64, _UNICAST = ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("2000::/3")
+# Services of clouds and carriers that `is_global` lets through on some or all Python versions.
+_INTERNAL = ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.129.16/32")
+
+
+def is_public(address: str) -> bool:
+    """Whether an IP address is on the public internet, seeing through IPv6 forms that wrap an IPv4 one."""
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        wrapped = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour
+        if wrapped is None:
+            return ip in _UNICAST and ip.is_global and not ip.teredo
+        ip = wrapped
+    return ip.is_global and not ip.is_multicast and not any(ip in network for network in _INTERNAL)
+
+
+class Proxy:
+    """Serves one run. `allowed` endpoints are reached whatever their address; `refused` records the rest."""
+
+    def __init__(self, allowed: set[tuple[str, int]]) -> None:
+        self.allowed = allowed
+        self.refused: list[str] = []
+        self._open: set[socket.socket] = set()
+        self._clients: set[socket.socket] = set()
+        self._closed = False
+
+    @property
+    def busy(self) -> bool:
+        return len(self._clients) >= MAX_CONNECTIONS
+
+    def accept(self, listener: socket.socket) -> None:
+        with suppress(OSError):
+            client = listener.accept()[0]
+            client.setblocking(True)
+            self._clients.add(client)
+            threading.Thread(target=self._serve, args=(client,), name="tertulia-proxy", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed = True
+        for connection in self._clients.copy() | self._open.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _serve(self, client: socket.socket) -> None:
+        with client, suppress(OSError):
+            try:
+                remote = self._open_for(client)
+            except (OSError, ValueError) as error:
+                status = "403 Refused by the sandbox" if isinstance(error, PermissionError) else "502 Bad Gateway"
+                client.sendall(f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\n{error}\n".encode())
+            else:
+                self._relay(client, remote)
+        self._clients.discard(client)
+
+    def _relay(self, client: socket.socket, remote: socket.socket) -> None:
+        self._open.add(remote)
+        with remote:
+            if not self._closed:
+                upload = threading.Thread(target=_copy, args=(client, remote), name="tertulia-proxy", daemon=True)
+                upload.start()
+                _copy(remote, client)
+                upload.join()
+        self._open.discard(remote)
+
+    def _open_for(self, client: socket.socket) -> socket.socket:
+        """Read one request's head, connect to its host and pass the head on."""
+        request, *headers = _read_head(client)
+        method, target, version = request.split(" ")
+        tunnel = method == "CONNECT"
+        if not tunnel and not target.startswith("http://"):
+            raise ValueError("The proxy takes CONNECT and http:// requests.")
+        host, port = endpoint(target)
+        addresses = self._resolve(host, port)
+        url = urlsplit(target)
+        authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        path = target.removeprefix(f"http://{url.netloc}") or "/"
+        if tunnel:
+            headers, path = [f"Host: {authority}"], authority
+        else:
+            headers = [line for line in headers if not re.match(r"(?i)(proxy-[\w-]+|connection|keep-alive):", line)]
+            headers.append("Connection: close")
+        if outer := _outer_proxy("https" if tunnel else "http", host):
+            remote = socket.create_connection(endpoint(outer), 30)
+            path = path if tunnel else f"http://{authority}{path}"
+            if (login := urlsplit(outer)).username:
+                pair = unquote(f"{login.username}:{login.password or ''}")
+                headers.append(f"Proxy-Authorization: Basic {base64.b64encode(pair.encode()).decode()}")
+        else:
+            remote = _connect(addresses, port)
+        remote.settimeout(None)
+        if tunnel and not outer:
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        else:
+            remote.sendall("\r\n".join([f"{method} {path} {version}", *headers, "", ""]).encode("latin-1"))
+        return remote
+
+    def _resolve(self, host: str, port: int) -> list[str]:
+        """The addresses to use. They are checked and then used as they are, so a second answer cannot differ."""
+        if (host, port) in self.allowed:
+            return [host]
+        addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        ours = {address.address for card in psutil.net_if_addrs().values() for address in card}
+        ours |= {f"::ffff:{address}" for address in ours}
+        if all(is_public(a) and a not in ours for a in addresses) or (host, port) in index.default_endpoints():
+            return addresses
+        if len(self.refused) < 5:
+            self.refused.append(f"{host}:{port}")
+        raise PermissionError(f"{host} is not a public address.")
+
+
+def _outer_proxy(scheme: str, host: str) -> str | None:
+    """The proxy that this program itself is told to use."""
+    from urllib.request import getproxies, proxy_bypass
+
+    address = getproxies().get(scheme)
+    if not address or proxy_bypass(host):
+        return None
+    return address if "://" in address else f"http://{address}"
+
+
+def _connect(addresses: list[str], port: int) -> socket.socket:
+    for address in addresses[:-1]:
+        with suppress(OSError):
+            return socket.create_connection((address, port), 5)
+    return socket.create_connection((addresses[-1], port), 30)
+
+
+def _read_head(client: socket.socket) -> list[str]:
+    lines: list[str] = []
+    with client.makefile("rb", buffering=0) as stream:  # Unbuffered, so that the body stays in the socket.
+        while line := stream.readline(16_384).rstrip(b"\r\n"):
+            lines.append(line.decode("latin-1"))
+            if len(lines) > 100 or len(line) > 16_000:
+                raise ValueError("The request's head is too large.")
+    return lines
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    with suppress(OSError):
+        while data := source.recv(1 << 16):
+            sink.sendall(data)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
