@@ -45,9 +45,9 @@ _place: ContextVar[tuple[str, Iterator[int]]] = ContextVar("place")
 def intercept(interceptor: Interceptor) -> Iterator[None]:
     """Pass every effect of this thread or task through the interceptor. Earlier ones wrap later ones."""
     earlier = _interceptors.get()
-    with _bridge.bound(_place, _place.get() if earlier else ("", count())):
-        with _bridge.bound(_interceptors, (*earlier, interceptor)):
-            yield
+    place = _place.get() if earlier else ("", count())
+    with _bridge.bound(_place, place), _bridge.bound(_interceptors, (*earlier, interceptor)):
+        yield
 
 
 async def perform(effect: Effect, work: Work[T]) -> T:

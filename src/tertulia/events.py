@@ -22,6 +22,19 @@ class Event:
 
 
 @dataclass(slots=True)
+class AgentCreated(Event):
+    agent: str
+    kind: type
+    settings: Json  # with no credentials or endpoints
+
+
+@dataclass(slots=True)
+class ModelConfigured(Event):
+    wrapper_id: int
+    entries: dict[int, Json]  # the request settings of each entry, by its id
+
+
+@dataclass(slots=True)
 class ChatQueued(Event):
     """The next chat of a sequence is about to start."""
 
@@ -42,6 +55,15 @@ class ChatEnded(Event):
 @dataclass(slots=True)
 class ReplyStarted(Event):
     agent: str
+
+
+@dataclass(slots=True)
+class ReplyMade(Event):
+    """A reply function gave the final answer."""
+
+    agent: str
+    function: str
+    reply: object
 
 
 @dataclass(slots=True)
@@ -92,6 +114,19 @@ class ModelCalled(Event):
     response: Json
     usage: Usage
     seconds: float
+    provider: str = "openai"
+    entry_id: int = 0
+
+
+@dataclass(slots=True)
+class ModelFailed(Event):
+    agent: str
+    purpose: str
+    request: Json
+    error: Exception
+    seconds: float
+    provider: str = "openai"
+    entry_id: int = 0
 
 
 @dataclass(slots=True)

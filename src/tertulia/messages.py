@@ -9,7 +9,9 @@ Json = dict[str, Any]
 Source = Literal["opening", "model", "person", "tool", "code", "program"]
 
 TERMINATE = "TERMINATE"
-_CLOSING = re.compile(r"(?:\A|\n|[.!?。！？][\"'”’)*_]*\s|[。！？])[\s*_`\"']*?(?P<word>[*_`\"']*TERMINATE[*_`\"'.!]*)\Z")
+_CLOSING = re.compile(
+    r"(?:\A|\n|[.!?。！？][\"'”’)*_]*\s|[。！？])[\s*_`\"']*?(?P<word>[*_`\"']*TERMINATE[*_`\"'.!]*)\Z"
+)
 
 
 @dataclass(slots=True, eq=False)

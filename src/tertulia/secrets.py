@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 _SECRET_NAME = re.compile(r"(key|token|secret|password|credentials|headers|query)$", re.IGNORECASE)
+_SCHEMAS = ("tools", "functions", "response_format", "context")  # a property called "key" is no secret
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?\S*")
 _hidden: set[Path] = set()
 
@@ -22,7 +23,10 @@ class Secret(str):
 def masked(value: Any, secret: bool = False) -> Any:
     """A copy of a config whose credentials are `Secret`s."""
     if isinstance(value, dict):
-        return {k: masked(v, secret or bool(_SECRET_NAME.search(str(k)))) for k, v in value.items()}
+        return {
+            key: item if key in _SCHEMAS else masked(item, secret or bool(_SECRET_NAME.search(str(key))))
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [masked(item, secret) for item in value]
     if isinstance(value, str) and (secret or (value.startswith("http") and _URL_SECRETS.search(value))):

@@ -4,9 +4,9 @@ Logic is written once, as coroutines that await only each other and this package
 caller's thread, where they never really suspend; an async entry awaits them.
 """
 
-from tertulia._bridge.calls import call, gather, inline, nonblocking, sleep, within
+from tertulia._bridge.calls import call, gather, inline, nonblocking, route, sleep, until, within
 from tertulia._bridge.mode import a_run, bound, cancelled, check_cancelled, is_async, run
-from tertulia._bridge.twins import core_of, overridden, route, twins
+from tertulia._bridge.twins import core_of, overridden, twins
 
 __all__ = [
     "a_run",
@@ -24,5 +24,6 @@ __all__ = [
     "run",
     "sleep",
     "twins",
+    "until",
     "within",
 ]

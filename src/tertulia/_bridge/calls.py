@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from inspect import isawaitable, iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction, ismethod
 from typing import Any, TypeVar
 
 from tertulia._bridge.mode import check_cancelled, is_async
 from tertulia._bridge.threads import on_worker, wait_for
+from tertulia._bridge.twins import core_of, overridden
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,9 +23,16 @@ def nonblocking(function: F) -> F:
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call sync or async code that may block."""
+    if core := core_of(function):
+        return await (core(function.__self__, *args, **kwargs) if ismethod(function) else core(*args, **kwargs))
     if is_async() and not iscoroutinefunction(function) and not getattr(function, "nonblocking", False):
         return await _settled(await on_worker(partial(function, *args, **kwargs)))
     return await _settled(function(*args, **kwargs))
+
+
+def route(target: object, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+    """Call an overridable method. `super()` leads straight to the core, so no override fires twice."""
+    return call(overridden(target, name) or getattr(target, name), *args, **kwargs)
 
 
 async def inline(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -55,6 +63,13 @@ async def sleep(seconds: float) -> None:
     else:
         time.sleep(seconds)
         check_cancelled()
+
+
+async def until(condition: Callable[[], object]) -> None:
+    """Wait for something that another task or thread brings about."""
+    pause = 0.001
+    while not condition():
+        await sleep(pause := min(2 * pause, 0.05))
 
 
 async def within(seconds: float, work: Callable[[], Awaitable[T]]) -> T:

@@ -23,7 +23,8 @@ def _workers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="tertulia")
 
 
-os.register_at_fork(after_in_child=lambda: (_workers.cache_clear(), vars(_thread).clear()))
+os.register_at_fork(after_in_child=_workers.cache_clear)
+os.register_at_fork(after_in_child=lambda: vars(_thread).clear())
 
 
 async def on_worker(function: Callable[[], T]) -> T:

@@ -1,10 +1,9 @@
-"""Public method pairs made from one coroutine, and calls to them that respect overrides."""
+"""Public method pairs made from one coroutine."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from tertulia._bridge.calls import call
 from tertulia._bridge.mode import a_run, is_async, run
 
 P = ParamSpec("P")
@@ -16,7 +15,7 @@ _cores: dict[int, Core] = {}
 
 
 def twins(core: Callable[P, Coroutine[Any, Any, T]]) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
-    """The sync method and its `a_` twin."""
+    """The sync method and its `a_` twin. For class and module level only: twins are never forgotten."""
 
     @wraps(core)
     def blocking(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -26,7 +25,8 @@ def twins(core: Callable[P, Coroutine[Any, Any, T]]) -> tuple[Callable[P, T], Ca
     async def awaitable(*args: P.args, **kwargs: P.kwargs) -> T:
         return await a_run(core(*args, **kwargs))
 
-    awaitable.__name__ = f"a_{core.__name__}"
+    blocking.__name__ = core.__name__.lstrip("_")
+    awaitable.__name__ = f"a_{blocking.__name__}"
     _cores[id(blocking)] = _cores[id(awaitable)] = core
     return blocking, awaitable
 
@@ -43,11 +43,3 @@ def overridden(target: object, name: str) -> Callable[..., Any] | None:
         if method is not None and core_of(method) is None:
             return method
     return None
-
-
-def route(target: object, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
-    """Call an overridable method. `super()` leads straight to the core, so no override fires twice."""
-    if override := overridden(target, name):
-        return call(override, *args, **kwargs)
-    method = getattr(target, name)
-    return _cores[id(method.__func__)](method.__self__, *args, **kwargs)

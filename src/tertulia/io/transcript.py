@@ -39,7 +39,8 @@ def _status(event: events.Event) -> str | None:
             number = "" if event.index is None else f"{event.index} "
             return f"\n>>>>>>>> EXECUTING CODE BLOCK {number}(inferred language is {language})..."
         case events.CodeStarted(languages=languages):
-            return f"\n>>>>>>>> EXECUTING {len(languages)} CODE BLOCKS (inferred languages are [{', '.join(languages)}])..."
+            listed = ", ".join(languages)
+            return f"\n>>>>>>>> EXECUTING {len(languages)} CODE BLOCKS (inferred languages are [{listed}])..."
         case events.SpeakerChosen():
             return f"\nNext speaker: {event.speaker}\n"
         case events.ContextTrimmed():
@@ -64,7 +65,9 @@ def _message(sender: str, recipient: str, message: Json) -> str:
         lines.append(text)
     if call := message.get("function_call"):
         lines.append(_suggested("function call", call))
-    lines += [_suggested(f"tool call ({c.get('id')})", c.get("function") or {}) for c in message.get("tool_calls") or ()]
+    lines += [
+        _suggested(f"tool call ({c.get('id')})", c.get("function") or {}) for c in message.get("tool_calls") or ()
+    ]
     return "\n".join([*lines, "", "-" * 80])
 
 

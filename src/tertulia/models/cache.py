@@ -1,0 +1,128 @@
+"""Opt-in caches of model answers. They hold JSON, so reading one never runs code."""
+
+import json
+import shutil
+import tempfile
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Protocol, Self
+from urllib.parse import quote
+
+from tertulia._bridge import nonblocking
+from tertulia.errors import ConfigError, require
+from tertulia.messages import Json
+
+FORMAT = "v1"
+
+
+class AbstractCache(Protocol):
+    def get(self, key: str, default: Any = None) -> Any: ...
+
+    def set(self, key: str, value: Any) -> None: ...
+
+
+def cache_key(endpoint: str, request: Json) -> str:
+    asked = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}
+    return sha256(json.dumps([endpoint, asked], sort_keys=True, default=repr).encode()).hexdigest()
+
+
+class Cache:
+    """Make one with `Cache.disk()` or `Cache.redis()`, or use `InMemoryCache`."""
+
+    @staticmethod
+    def disk(cache_seed: str | int = 42, cache_path_root: str | Path = ".cache") -> "DiskCache":
+        return DiskCache(cache_seed, cache_path_root)
+
+    @staticmethod
+    def redis(cache_seed: str | int = 42, redis_url: str = "redis://localhost:6379/0") -> "RedisCache":
+        return RedisCache(cache_seed, redis_url)
+
+    @staticmethod
+    def cosmos_db(*args: Any, **kwargs: Any) -> "Cache":
+        raise ConfigError("Tertulia has no Cosmos DB cache. Use Cache.redis or Cache.disk.")
+
+    @nonblocking
+    def get(self, key: str, default: Any = None) -> Any:
+        with suppress(ValueError, FileNotFoundError):  # a damaged answer is asked for again
+            if (stored := self._read(key)) is not None:
+                return json.loads(stored)
+        return default
+
+    @nonblocking
+    def set(self, key: str, value: Any) -> None:
+        self._write(key, json.dumps(value))
+
+    def _read(self, key: str) -> str | bytes | None:
+        raise NotImplementedError
+
+    def _write(self, key: str, text: str) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Let go of connections. What is stored stays."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # agents copy their llm_config, and must still share its cache
+
+
+class InMemoryCache(Cache):
+    def __init__(self, seed: str | int = "") -> None:
+        self._stored: dict[str, str] = {}
+
+    def _read(self, key: str) -> str | None:
+        return self._stored.get(key)
+
+    def _write(self, key: str, text: str) -> None:
+        self._stored[key] = text
+
+
+class DiskCache(Cache):
+    """One file for each answer, so any number of processes can share it."""
+
+    def __init__(self, seed: str | int, root: str | Path = ".cache") -> None:
+        self.folder = Path(root, quote(str(seed), safe=""), f"tertulia-{FORMAT}").absolute()
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{sha256(key.encode()).hexdigest()}.json"
+
+    def _read(self, key: str) -> bytes:
+        return self._path(key).read_bytes()
+
+    def _write(self, key: str, text: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as draft:
+            draft.write(text)
+        Path(draft.name).replace(self._path(key))
+
+
+class RedisCache(Cache):
+    def __init__(self, seed: str | int, redis_url: str) -> None:
+        self._prefix = f"tertulia:{FORMAT}:{seed}:"
+        self._redis = require("redis", "redis").Redis.from_url(redis_url)
+
+    # Without the nonblocking mark: these cross the network.
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(key, default)
+
+    def set(self, key: str, value: Any) -> None:
+        super().set(key, value)
+
+    def _read(self, key: str) -> bytes | None:
+        stored: bytes | None = self._redis.get(self._prefix + key)
+        return stored
+
+    def _write(self, key: str, text: str) -> None:
+        self._redis.set(self._prefix + key, text)
+
+    def close(self) -> None:
+        self._redis.close()

@@ -1,0 +1,63 @@
+"""Which model answers when none is configured."""
+
+import os
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from tertulia.errors import ConfigError
+from tertulia.messages import Json
+from tertulia.models.loaders import config_list_from_json
+from tertulia.models.providers import API_TYPES
+
+FIND_A_MODEL = {"api_type": "auto"}
+"""An llm_config with no model of its own."""
+
+DEFAULT_MODEL, FAST_MODEL = "gpt-4", "gpt-3.5-turbo"  # names that classic programs import; no default of ours
+
+_BY_KEY = {
+    "OPENAI_API_KEY": "openai:gpt-6.1-terra",
+    "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-5-6",
+    "GEMINI_API_KEY": "google:gemini-3.8-flash",
+}
+
+
+class Choice(NamedTuple):
+    entries: list[Json]
+    reason: str
+
+
+def model_config(spec: str | None = None) -> Json:
+    """The llm_config for a spec such as `openai:NAME`, `ollama:NAME` or `local`; with none, for the default model."""
+    return {"config_list": [_entry(spec)]} if spec else dict(FIND_A_MODEL)
+
+
+def _entry(spec: str) -> Json:
+    provider, _, model = (part.strip() for part in spec.partition(":"))
+    provider = provider.lower()
+    if provider == "local":
+        return {"api_type": "local", "model": model or "default"}
+    if provider not in API_TYPES or not model:
+        raise ConfigError(f"A model is given as PROVIDER:NAME, or as `local`. The providers: {', '.join(API_TYPES)}.")
+    return {"api_type": provider, "model": model}
+
+
+def default_model() -> Choice:
+    if spec := os.environ.get("TERTULIA_MODEL", "").strip():
+        return Choice([_entry(spec)], "TERTULIA_MODEL is set")
+    if os.environ.get("OAI_CONFIG_LIST") or os.path.isfile("OAI_CONFIG_LIST"):
+        entries = config_list_from_json("OAI_CONFIG_LIST")
+        if not entries or not all(entry.get("model") for entry in entries):
+            raise ConfigError('OAI_CONFIG_LIST needs at least one entry, and a "model" in each.')
+        return Choice(entries, "OAI_CONFIG_LIST was found")
+    for variable, spec in _BY_KEY.items():
+        if os.environ.get(variable):
+            return Choice([_entry(spec)], f"{variable} is set")
+    if find_spec("mistralrs"):
+        return Choice([_entry("local")], "nothing else is configured, and the embedded model is installed")
+    raise ConfigError(
+        "No model is configured. Do one of these:\n"
+        "  - set TERTULIA_MODEL to openai:NAME, ollama:NAME or local:REPO_OR_FOLDER\n"
+        "  - put a config list in a file or a variable called OAI_CONFIG_LIST\n"
+        f"  - set one of {', '.join(_BY_KEY)}\n"
+        '  - install the embedded model: pip install ".[local]" in your clone of Tertulia'
+    )

@@ -1,0 +1,56 @@
+"""One clear message for a failed call: which entry, what went wrong, what to do, and no secret."""
+
+import os
+import sys
+from typing import Any
+
+from tertulia.errors import ConfigError, ContextOverflow, ModelError
+from tertulia.messages import Json
+from tertulia.models.overflow import share_that_fits
+from tertulia.secrets import scrub, secrets_in
+
+_ADVICE = {
+    401: "The key was refused. Check api_key, or the provider's key variable.",
+    403: "The key may not use this model. Check api_key and model.",
+    404: "Nothing is served under that name. Check model (on Azure, the deployment) and base_url, which usually ends in /v1.",  # noqa: E501
+    405: "That is not a model API. Check base_url, which usually ends in /v1.",
+    429: "The rate limit or the quota is used up. Wait, raise max_retries, or add another entry to config_list.",
+}
+_TOO_LONG = "The system message, the task and the last turn alone are too long. Shorten them, or lower max_tokens."
+
+
+def is_model_failure(error: BaseException) -> bool:
+    """Whether the next entry of a config list may do better."""
+    sdk = sys.modules.get("openai")
+    return isinstance(error, ModelError | TimeoutError) or (sdk is not None and isinstance(error, sdk.APIError))
+
+
+def explained(error: Exception, entry: str, settings: Json) -> Exception:
+    """The error to raise instead. It keeps the SDK's class, which programs catch."""
+    if not is_model_failure(error) and not isinstance(error, ConfigError):
+        return error
+    secrets = [*secrets_in(settings), *(value for name, value in os.environ.items() if name.endswith("_API_KEY"))]
+    kind, status, body = type(error).__name__, getattr(error, "status_code", None), getattr(error, "body", None)
+    if kind == "APITimeoutError" or isinstance(error, TimeoutError):
+        return TimeoutError(f"{entry} did not answer in time. Check base_url, or raise timeout.")
+    said = scrub(str(body.get("message") or error if isinstance(body, dict) else error), secrets)[:600]
+    if kind == "APIConnectionError":
+        text = f"{entry} could not be reached: {said} Check base_url, and that the server is running."
+    elif isinstance(error, ContextOverflow) or share_that_fits(error):
+        text = f"{entry}: {_TOO_LONG} ({said})"
+    elif status:
+        text = f"{entry} answered {status}. {_ADVICE.get(status, '')} It said: {said}".replace("  ", " ")
+    else:
+        text = f"{entry}: {said}"
+    error.args = (text,)
+    if hasattr(error, "message"):
+        vars(error).update(message=text, body=_scrubbed(body, secrets))
+    return error
+
+
+def _scrubbed(body: Any, secrets: list[str]) -> Any:
+    if isinstance(body, dict):
+        return {key: _scrubbed(value, secrets) for key, value in body.items()}
+    if isinstance(body, list):
+        return [_scrubbed(item, secrets) for item in body]
+    return scrub(body, secrets) if isinstance(body, str) else body

@@ -1,0 +1,32 @@
+"""The model that runs in this process."""
+
+from contextlib import closing
+from typing import Any
+
+from tertulia import _bridge
+from tertulia.messages import Json
+from tertulia.models import local
+from tertulia.models.providers import OnChunk
+
+
+class Embedded:
+    endpoint = "this process"
+
+    async def complete(self, request: Json) -> Json:
+        response: Json = await _bridge.call(local.complete, request)
+        return response
+
+    async def stream(self, request: Json, on_chunk: OnChunk) -> None:
+        await _bridge.call(_pump, request, on_chunk)
+
+
+def _pump(request: Json, on_chunk: OnChunk) -> None:
+    chunks: Any = local.stream(request)
+    with closing(chunks):
+        for chunk in chunks:
+            _bridge.check_cancelled()
+            on_chunk(chunk)
+
+
+def connect(settings: Json) -> Embedded:
+    return Embedded()

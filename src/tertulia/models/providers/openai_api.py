@@ -1,0 +1,139 @@
+"""OpenAI, Azure and every compatible server, through the SDK's low-level `post`."""
+
+import inspect
+import json
+import os
+from functools import cache
+from typing import Any
+
+import httpx2
+import openai
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from tertulia import _bridge
+from tertulia.errors import ConfigError, ModelError, require
+from tertulia.messages import Json
+from tertulia.models.providers import OnChunk, openai_clients
+from tertulia.models.settings import CONNECTION_KEYS
+from tertulia.secrets import public_url
+
+_COMMON_KEYS = frozenset({
+    "model", "messages", "tools", "tool_choice", "functions", "temperature", "top_p", "max_tokens", "seed", "stop", "n",
+    "stream", "stream_options", "response_format",
+})  # fmt: skip
+
+
+class OpenAICompatible:
+    def __init__(self, settings: Json) -> None:
+        options = {key: value for key, value in settings.items() if key in CONNECTION_KEYS and value is not None}
+        api_type = str(settings.get("api_type") or "").lower()
+        if isinstance(options.get("api_key"), str):
+            options["api_key"] = options["api_key"].strip()
+        azure = api_type.startswith("azure") and not str(options.get("base_url")).rstrip("/").endswith("/openai/v1")
+        if api_type.startswith("ollama"):
+            options = {"api_key": "none", "base_url": _ollama_url(settings), **options}
+        options = _for_azure(options, settings["model"]) if azure else _for_openai(options)
+        self.endpoint = public_url(str(options.get("azure_endpoint") or options["base_url"]))
+        if not self.endpoint.startswith(("http://", "https://")):
+            raise ConfigError("base_url must be a URL that begins with http:// or https://.")
+        self.clients = openai_clients.Clients(azure, options)
+        self.extra_body = settings.get("extra_body") or {}
+        self.options: Any = {"security": {"bearer_auth": True}}
+        self.options.update({to: settings[key] for key, to in _OPTIONS.items() if settings.get(key)})
+
+    async def complete(self, request: Json) -> Json:
+        response = await self.post(_path(request), self._checked(request), cast_to=httpx2.Response)
+        try:
+            answer: Json = from_json(response.content)
+        except ValueError:
+            raise ModelError("The answer is not JSON. Check base_url, which usually ends in /v1.") from None
+        return answer
+
+    async def stream(self, request: Json, on_chunk: OnChunk) -> None:
+        await self.post_for_events(_path(request), self._checked(request), on_chunk)
+
+    async def post(self, path: str, body: Json, **how: Any) -> Any:
+        client = await self.clients.current()
+        return await _bridge.call(client.post, path, content=_encoded(body), options=self.options, **how)
+
+    async def post_for_events(self, path: str, body: Json, on_event: OnChunk) -> None:
+        is_async = isinstance(await self.clients.current(), openai.AsyncOpenAI)
+        kind = openai.AsyncStream[object] if is_async else openai.Stream[object]
+        stream = await self.post(path, body, cast_to=object, stream=True, stream_cls=kind)
+        try:
+            await _bridge.call(_a_pump if is_async else _pump, stream, on_event)
+        except httpx2.TransportError as error:
+            raise openai.APIConnectionError(message="The stream broke off.", request=stream.response.request) from error
+
+    def _checked(self, request: Json) -> Json:
+        if not request.keys() <= _COMMON_KEYS and (unknown := sorted(request.keys() - _sdk_keys())):
+            raise TypeError(
+                f"llm_config has keys that the OpenAI API lacks: {', '.join(unknown)}. "
+                'Check the spelling, or put settings of your own server under "extra_body".'
+            )
+        return request | self.extra_body if self.extra_body else request
+
+
+connect = OpenAICompatible
+_OPTIONS = {"extra_headers": "headers", "extra_query": "params"}
+
+
+def _pump(stream: Any, on_event: OnChunk) -> None:
+    with stream:
+        for event in stream:
+            _bridge.check_cancelled()
+            on_event(event)
+
+
+async def _a_pump(stream: Any, on_event: OnChunk) -> None:
+    async with stream:
+        async for event in stream:
+            on_event(event)
+
+
+def _path(request: Json) -> str:
+    return "/completions" if "prompt" in request else "/chat/completions"
+
+
+def _encoded(body: Json) -> bytes:
+    try:
+        return to_json(body)
+    except PydanticSerializationError:  # a lone surrogate, as in some file names, can only be sent escaped
+        return json.dumps(body).encode()
+
+
+@cache
+def _sdk_keys() -> set[str]:
+    from openai.resources import Completions, chat
+
+    return {key for api in (Completions, chat.Completions) for key in inspect.signature(api.create).parameters}
+
+
+def _for_openai(options: Json) -> Json:
+    options = {key: value for key, value in options.items() if not key.startswith(("azure_", "api_version"))}
+    url = options.get("base_url") or os.environ.get("OPENAI_BASE_URL")
+    key = options.get("api_key") or os.environ.get("OPENAI_API_KEY", "").strip()
+    if not key and not url:
+        raise ConfigError('There is no API key. Set OPENAI_API_KEY, or give the entry an "api_key".')
+    return {**options, "base_url": url or "https://api.openai.com/v1", "api_key": key or "none"}
+
+
+def _for_azure(options: Json, model: str) -> Json:
+    url = options.pop("base_url", None) or options.get("azure_endpoint") or os.environ.get("AZURE_OPENAI_ENDPOINT")
+    version = options.get("api_version") or os.environ.get("OPENAI_API_VERSION")
+    if not url or not version:
+        raise ConfigError('An Azure entry needs "base_url" (the endpoint of the resource) and "api_version".')
+    if options.get("azure_ad_token_provider") == "DEFAULT":
+        identity = require("azure.identity", "azure")
+        options["azure_ad_token_provider"] = identity.get_bearer_token_provider(
+            identity.DefaultAzureCredential(), "https://cognitiveservices.azure.com/.default"
+        )
+    deployment = model.replace("gpt-3.5", "gpt-35", 1) if model.startswith("gpt-3.5") else model
+    return {"azure_deployment": deployment, **options, "azure_endpoint": url, "api_version": version}
+
+
+def _ollama_url(settings: Json) -> str:
+    host = settings.get("client_host") or os.environ.get("OLLAMA_HOST") or "localhost"
+    if "://" not in host:
+        host = f"http://{host}" if ":" in host else f"http://{host}:11434"
+    return f"{host.rstrip('/')}/v1"

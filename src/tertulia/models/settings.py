@@ -1,0 +1,57 @@
+"""What each key of an llm_config is for."""
+
+from typing import Any
+
+from tertulia.errors import ConfigError
+from tertulia.messages import Json
+
+CONNECTION_KEYS = frozenset({
+    "api_key", "base_url", "organization", "project", "timeout", "max_retries", "default_headers", "default_query",
+    "http_client", "websocket_base_url", "api_version", "azure_endpoint", "azure_deployment", "azure_ad_token",
+    "azure_ad_token_provider",
+})  # fmt: skip
+
+PROVIDER_KEYS = CONNECTION_KEYS | {"api_type", "served_by", "client_host", "extra_body", "extra_headers", "extra_query"}
+
+FRAMEWORK_KEYS = frozenset({
+    "cache_seed", "cache", "filter_func", "context", "allow_format_str_template", "tags", "price", "agent",
+    "api_rate_limit",
+})  # fmt: skip
+
+NEVER_SENT = PROVIDER_KEYS | FRAMEWORK_KEYS
+
+_RENAMED = {"request_timeout": "timeout", "api_base": "base_url", "engine": "model", "deployment_id": "model"}
+_EARLY_KEYS = frozenset({*_RENAMED, "use_cache", "retry_wait_time", "max_retry_period"})
+
+
+def modernised(config: Json) -> Json:
+    """A config with the spellings of AutoGen 0.1 turned into today's."""
+    if _EARLY_KEYS.isdisjoint(config):
+        return config
+    modern = {new: config[old] for old, new in _RENAMED.items() if old in config}
+    if "max_retry_period" in config:
+        modern["max_retries"] = int(config["max_retry_period"] // (config.get("retry_wait_time") or 10))
+    if "use_cache" in config:
+        modern["cache_seed"] = config.get("seed", 41) if config["use_cache"] else None
+    return modern | {key: value for key, value in config.items() if key not in _EARLY_KEYS}
+
+
+def price_of(price: Any) -> tuple[float, float] | None:
+    """Dollars for one prompt token and one completion token."""
+    match price:
+        case None:
+            return None
+        case int() | float():
+            return price / 1000, price / 1000
+        case [int() | float() as prompt, int() | float() as completion]:
+            return prompt / 1000, completion / 1000
+    raise ConfigError(f"price must be [prompt, completion] in dollars per 1000 tokens, or one number, not {price!r}.")
+
+
+def instantiate(template: Any, context: Json | None = None, allow_format_str_template: bool | None = False) -> Any:
+    """Fill in a template: a function of the context or, when allowed, a format string."""
+    if not context or template is None:
+        return template
+    if callable(template):
+        return template(context)
+    return template.format(**context) if allow_format_str_template and isinstance(template, str) else template

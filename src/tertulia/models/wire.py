@@ -1,0 +1,82 @@
+"""Turns a history into messages that a strict server accepts. The history itself is left alone."""
+
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from tertulia.messages import Json, text_of
+
+NUDGE = "Go on, or say TERMINATE if the task is finished."
+_SILENCE = "(no reply)"
+_NO_RESULT = "This call was not run."
+_OURS = ("context", "tool_responses", "override_role", "tool_call_id", "tool_calls", "function_call")
+_SIMPLE = frozenset({"content", "role", "name"})
+
+
+@lru_cache(maxsize=4096)
+def safe_name(name: str) -> str:
+    """A name within `[A-Za-z0-9_-]{1,64}`. Names with no Latin letters still differ from each other."""
+    letters = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
+    safe = re.sub(r"[^\w-]", "_", letters, flags=re.ASCII)
+    if letters.isascii() and 0 < len(safe) <= 64:
+        return safe
+    return f"{safe.strip('_')[:55]}_{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
+def valid_messages(messages: Iterable[Json]) -> list[Json]:
+    sent: list[Json] = []
+    awaited: dict[str | None, list[Json]] = {}  # each call's result has a place straight after the call
+    for message in _unpacked(messages):
+        role = message.get("role")
+        if role == "tool":
+            if places := awaited.get(message.get("tool_call_id")):
+                places.pop(0)["content"] = text_of(message) or "(no output)"
+            else:
+                sent.append({"role": "user", "content": f"Result of an earlier call: {text_of(message)}"})
+            continue
+        sent.append(_cleaned(message))
+        for call in message.get("tool_calls") or ():
+            awaited.pop(call.get("id"), None)  # some servers use one id again in every turn
+        for call in message.get("tool_calls") or ():
+            sent.append({"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT})
+            awaited.setdefault(call.get("id"), []).append(sent[-1])
+    return sent
+
+
+def _unpacked(messages: Iterable[Json]) -> Iterator[Json]:
+    for message in messages:
+        results = message.get("tool_responses")
+        if results:
+            yield from results
+        is_empty_system = message.get("role") == "system" and not message.get("content")
+        if not is_empty_system and not (results and message.get("role") == "tool"):
+            yield message
+
+
+def _cleaned(message: Json) -> Json:
+    clean = dict(message)
+    if not clean.keys() <= _SIMPLE:
+        clean = {key: value for key, value in clean.items() if key not in _OURS and value is not None and value != []}
+        for style in ("tool_calls", "function_call"):
+            if message.get(style):
+                clean.update({style: message[style], "role": "assistant", "content": message.get("content") or None})
+    role, content = clean.setdefault("role", "user"), clean.get("content")
+    if name := clean.pop("name", None):
+        clean["name"] = safe_name(name)
+    if content and not isinstance(content, str | list):
+        clean["content"] = str(content)
+    elif (not content or (isinstance(content, str) and content.isspace())) and not (
+        "tool_calls" in clean or "function_call" in clean
+    ):
+        clean["content"] = NUDGE if role == "user" else _SILENCE
+    return clean
+
+
+def without_empty_lists(request: Json) -> Json:
+    """Servers refuse `tools: []`, and settings about tools when there are none."""
+    unset = {key for key in ("tools", "functions", "stop") if not request.get(key)}
+    unset |= {"tool_choice", "parallel_tool_calls"} if "tools" in unset else set()
+    unset |= {"function_call"} if "functions" in unset else set()
+    return {key: value for key, value in request.items() if key not in unset and value is not None}

@@ -1,0 +1,195 @@
+"""`OpenAIWrapper`: a config list behind one call."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tertulia import _bridge, events, secrets, usage
+from tertulia.errors import ConfigError
+from tertulia.io import IOStream, printable
+from tertulia.messages import Json
+from tertulia.models import wire
+from tertulia.models.cache import DiskCache
+from tertulia.models.defaults import FIND_A_MODEL, default_model
+from tertulia.models.entry import Call, Entry
+from tertulia.models.failures import is_model_failure
+from tertulia.models.providers.custom import Custom, ModelClient, as_message
+from tertulia.models.settings import NEVER_SENT, PROVIDER_KEYS, instantiate, modernised
+
+_MAKES_ANOTHER_ENTRY = PROVIDER_KEYS | {"model", "price"}
+
+
+@dataclass
+class Outcome:
+    """An entry's answer, as JSON. The SDK's response object is slow to build, so it is made only on request."""
+
+    data: Json
+    usage: usage.Usage
+    config_id: int
+    pass_filter: bool = True
+
+    def as_object(self) -> Any:
+        response: Any = getattr(self.data, "original", None)
+        if response is None:
+            from openai.types import Completion
+            from openai.types.chat import ChatCompletion
+
+            response = (Completion if "text" in self.data["choices"][0] else ChatCompletion).construct(**self.data)
+        response.cost, response.config_id = self.usage.cost or 0.0, self.config_id
+        response.pass_filter = self.pass_filter
+        return response
+
+
+class OpenAIWrapper:
+    """Tries each entry in turn. An argument of `create` beats an entry's setting, which beats a shared one."""
+
+    instantiate = staticmethod(instantiate)
+
+    def __init__(self, *, config_list: list[Json] | None = None, **base_config: Any) -> None:
+        self._ledger = usage.Ledger()
+        self._custom: dict[tuple[str, int], Custom] = {}
+        self.configure(config_list=config_list, **base_config)
+
+    def configure(self, *, config_list: list[Json] | None = None, **base_config: Any) -> None:
+        """Replace the settings. Usage and registered model clients stay."""
+        if not isinstance(config_list or [], list | tuple) or not all(isinstance(e, dict) for e in config_list or ()):
+            raise ConfigError('config_list must be a list of dicts, like [{"model": "NAME", "api_key": "KEY"}].')
+        base = modernised(base_config)
+        if config_list is not None and not config_list and not base.get("model"):
+            raise ConfigError("config_list is empty. If it was filtered, no entry matched filter_dict.")
+        self._given = [
+            Entry(secrets.masked(base | modernised(entry)), f"config_list[{index}]" if config_list else "llm_config")
+            for index, entry in enumerate(config_list or [{}])
+        ]
+        for index, entry in enumerate(self._given):
+            if custom := self._custom.get((entry.settings.get("model_client_cls", ""), index)):
+                entry.provider = custom
+        vars(self).pop("entries", None)
+        events.emit(events.ModelConfigured(id(self), {id(entry): entry.request for entry in self._given}))
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """The entries in order of trial. One that names no model stands for the default model."""
+        return [found for entry in self._given for found in _with_model(entry)]
+
+    def register_model_client(self, model_client_cls: type[ModelClient], **kwargs: Any) -> None:
+        """Serve the entries whose `model_client_cls` is this class's name with `model_client_cls(entry, **kwargs)`."""
+        name, make = model_client_cls.__name__, model_client_cls
+        places = [(name, i) for i, entry in enumerate(self._given) if entry.settings.get("model_client_cls") == name]
+        if not places:
+            raise ConfigError(f'No entry asks for this client. Add "model_client_cls": "{name}" to one.')
+        for place in [place for place in places if place not in self._custom][:1] or places:
+            entry = self._given[place[1]]
+            entry.provider = self._custom[place] = Custom(make(dict(entry.settings), **kwargs))  # type: ignore[call-arg]
+
+    async def _create(self, **config: Any) -> Any:
+        """Complete `messages` or a `prompt`. The response has `cost`, `config_id` and `pass_filter` too."""
+        return (await self.complete(config, Call(getattr(config.get("agent"), "name", "")))).as_object()
+
+    create, a_create = _bridge.twins(_create)
+
+    async def reply(self, config: Json, call: Call) -> Json:
+        """For the core: the first choice's message, by way of `create` only where that is overridden."""
+        if _bridge.overridden(self, "create"):
+            response = await _bridge.route(self, "create", **config)
+            return as_message(self.extract_text_or_completion_object(response)[0])
+        message: Json = (await self.complete(config, call)).data["choices"][0].get("message") or {}
+        return message
+
+    async def complete(self, config: Json, call: Call) -> Outcome:
+        """For the core: `create` without the response object."""
+        config = modernised(config)
+        entries = self._given if config.get("model") else self.entries
+        for index, entry in enumerate(entries):
+            is_last = index == len(entries) - 1
+            try:
+                outcome = await self._try(entry, index, config, call)
+            except Exception as error:
+                if is_last or not is_model_failure(error) or getattr(error, "code", None) == "content_filter":
+                    raise
+            else:
+                if outcome.pass_filter or is_last:
+                    break
+        return outcome
+
+    async def _try(self, entry: Entry, index: int, config: Json, call: Call) -> Outcome:
+        if not _MAKES_ANOTHER_ENTRY.isdisjoint(config):
+            entry = _changed(entry, {key: config[key] for key in _MAKES_ANOTHER_ENTRY & config.keys()})
+        settings = entry.settings | config
+        request = entry.request | {key: value for key, value in config.items() if key not in NEVER_SENT}
+        cache = settings.get("cache")
+        if cache is None and settings.get("cache_seed") is not None:
+            cache = DiskCache(settings["cache_seed"])
+        data, used = await entry.ask(_filled_in(request, settings), call, cache)
+        self._ledger.add(used)
+        outcome = Outcome(data, used, index)
+        if test := settings.get("filter_func"):
+            passed = await _bridge.inline(test, context=settings.get("context"), response=outcome.as_object())
+            outcome.pass_filter = bool(passed)
+        return outcome
+
+    @classmethod
+    def extract_text_or_completion_object(cls, response: Any) -> list[Any]:
+        """For each choice its text, or the message object if that has calls."""
+        if retrieve := getattr(response, "message_retrieval_function", None):
+            return list(retrieve(response))
+        if not hasattr(response.choices[0], "message"):
+            return [choice.text for choice in response.choices]
+        messages = [choice.message for choice in response.choices]
+        return [message if message.tool_calls or message.function_call else message.content for message in messages]
+
+    @property
+    def total_usage_summary(self) -> Json | None:
+        return self._ledger.summary(usage.TOTAL)
+
+    @property
+    def actual_usage_summary(self) -> Json | None:
+        """Without the answers that came from a cache."""
+        return self._ledger.summary(usage.ACTUAL)
+
+    def clear_usage_summary(self) -> None:
+        self._ledger = usage.Ledger()
+
+    def print_usage_summary(self, mode: str | list[str] | tuple[str, ...] = ("actual", "total")) -> None:
+        kinds = {"actual": (usage.ACTUAL, "without cache hits"), "total": (usage.TOTAL, "with cache hits")}
+        modes = [mode] if isinstance(mode, str) else mode
+        if not modes or not set(modes) <= kinds.keys():
+            raise ValueError(f'mode must be "actual", "total" or a list of these, not {mode!r}.')
+        for kind, title in (kinds[name] for name in modes):
+            summary = self._ledger.summary(kind)
+            lines = [f"Usage {title}: {usage.describe(summary)}"]
+            for model, row in usage.rows(summary).items():
+                tokens = f"{row['prompt_tokens']:,} prompt, {row['completion_tokens']:,} completion"
+                lines.append(f"* {model}: {usage.describe({model: row})} ({tokens})")
+            IOStream.get_default().print(printable("\n".join(lines)))
+
+
+def _with_model(entry: Entry) -> list[Entry]:
+    if entry.model or "model_client_cls" in entry.settings:
+        return [entry]
+    own = {key: value for key, value in entry.settings.items() if (key, value) not in FIND_A_MODEL.items()}
+    if own.keys() & {"api_key", "api_type", "base_url"}:  # another provider's default would be sent this key
+        raise ConfigError(f'{entry.label} names no model. Add "model": "NAME".')
+    return [Entry(secrets.masked(modernised(found) | own), "The default model") for found in default_model().entries]
+
+
+def _changed(entry: Entry, changes: Json) -> Entry:
+    if all(entry.settings.get(key) == value for key, value in changes.items()):
+        return entry
+    changed = Entry(entry.settings | secrets.masked(changes), entry.label)
+    if "model_client_cls" in entry.settings:
+        changed.provider = entry.provider
+    return changed
+
+
+def _filled_in(request: Json, settings: Json) -> Json:
+    """The request with its templates filled in, made valid."""
+    if (request.get("messages") is None) == (request.get("prompt") is None):
+        raise ValueError("Give exactly one of messages and prompt.")
+    context, formats = settings.get("context"), settings.get("allow_format_str_template")
+    if request.get("prompt") is not None:
+        return wire.without_empty_lists({**request, "prompt": instantiate(request["prompt"], context, formats)})
+    messages = request["messages"]
+    if context:
+        messages = [{**m, "content": instantiate(m.get("content"), context, formats)} for m in messages]
+    return wire.without_empty_lists({**request, "messages": wire.valid_messages(messages)})
