@@ -1,0 +1,88 @@
+"""Caps on what a chat may spend, enforced at the effect seam."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tertulia import _bridge, effects, events
+from tertulia.errors import ConfigError
+from tertulia.models.wrapper import OpenAIWrapper
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A chat stops at the first cap that it reaches. Calls in flight may take it past `usd` and `tokens`."""
+
+    usd: float | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, cap in vars(self).items():
+            if cap is not None and not (isinstance(cap, int | float) and cap >= 0):
+                raise ConfigError(f"Budget({name}=) must be a number that is not negative, not {cap!r}.")
+
+    def check_prices(self, clients: Iterable[object]) -> None:
+        """Refuse a dollar cap that could not be kept."""
+        if self.usd is not None:
+            for entry in (e for client in clients if isinstance(client, OpenAIWrapper) for e in client.entries):
+                if not entry.has_price:
+                    raise _no_price(entry.model)
+
+
+def _no_price(model: str) -> ConfigError:
+    return ConfigError(
+        f"A budget in dollars needs a price, and none is known for {model}. "
+        'Add "price": [prompt, completion] (dollars per 1000 tokens) to its entry, or cap tokens instead.'
+    )
+
+
+class BudgetSpent(BaseException):
+    """Unwinds to the chat that owns the budget. Not an Exception, so that no tool turns it into text."""
+
+    def __init__(self, meter: "Meter") -> None:
+        self.meter = meter
+
+
+class Meter:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._usd, self._tokens, self._started = 0.0, 0, time.monotonic()
+        self._unpriced: str | None = None
+
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        with events.subscribe(self._count), effects.intercept(self._guard):
+            yield self
+
+    def _count(self, event: events.Event) -> None:
+        if isinstance(event, events.ModelCalled) and not event.usage.cached:
+            self._tokens += event.usage.prompt_tokens + event.usage.completion_tokens
+            if self._budget.usd is not None:
+                cost = event.usage.cost
+                self._usd += cost or 0
+                self._unpriced = event.usage.model if cost is None else self._unpriced
+
+    async def _guard(self, effect: effects.Effect, work: effects.Work[Any]) -> Any:
+        budget, now = self._budget, time.monotonic()
+        if self._unpriced:  # a model that a tool brought in, which could not be seen up front
+            raise _no_price(self._unpriced)
+        spent = ((budget.usd, self._usd), (budget.tokens, self._tokens), (budget.seconds, now - self._started))
+        if any(cap is not None and used >= cap for cap, used in spent):
+            raise BudgetSpent(self)
+        if effect.kind == "input":
+            answer = await work()
+            self._started += time.monotonic() - now  # a person's time is not the chat's
+            return answer
+        # A sync chat's tool stays on the caller's thread, where nothing can cut it short.
+        if budget.seconds is None or (effect.kind == "tool" and not _bridge.is_async()):
+            return await work()
+        deadline = self._started + budget.seconds
+        try:
+            return await _bridge.within(deadline - now, work)
+        except TimeoutError:
+            if time.monotonic() < deadline - 0.01:
+                raise
+            raise BudgetSpent(self) from None

@@ -1,0 +1,173 @@
+"""Starting a chat, and summing it up."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tertulia import _bridge
+from tertulia.agents import replies
+from tertulia.agents.budget import Budget
+from tertulia.agents.chat import Chat
+from tertulia.agents.delivery import Letter, post
+from tertulia.agents.model_replies import PLAIN_TEXT, cache_setting
+from tertulia.agents.result import ChatResult
+from tertulia.agents.state import AgentState, everyone
+from tertulia.agents.termination import ask_person
+from tertulia.errors import InvalidCarryOverType
+from tertulia.messages import TERMINATE, Json, Origin, plain, text_of
+from tertulia.models.cache import AbstractCache
+from tertulia.models.entry import Call
+
+SummaryMethod = str | Callable[..., Any] | None
+
+
+async def initiate_chat(
+    self: AgentState,
+    recipient: Any,
+    clear_history: bool = True,
+    silent: bool | None = False,
+    cache: AbstractCache | None = None,
+    max_turns: int | None = None,
+    summary_method: SummaryMethod = "last_msg",
+    summary_args: Json | None = None,
+    message: Json | str | Callable[..., Any] | None = None,
+    *,
+    budget: Budget | None = None,
+    **kwargs: Any,
+) -> ChatResult:
+    """Open a chat with `message` and run it to its end.
+
+    `message` is text, a dict, a function of `(sender, recipient, context)`, or None to ask the person; other keywords
+    make up that context. `max_turns` counts round trips. `summary_method` is "last_msg", "reflection_with_llm", a
+    function of `(sender, recipient, summary_args)`, or None.
+    """
+    chat = Chat(self, recipient, bool(silent), cache, budget, is_capped=max_turns is not None)
+    return await converse(chat, message, kwargs, clear_history, max_turns, summary_method, summary_args or {})
+
+
+async def converse(
+    chat: Chat,
+    message: Any,
+    context: Json,
+    clear_history: bool,
+    max_turns: int | None = None,
+    summary_method: SummaryMethod = None,
+    summary_args: Json | None = None,
+) -> ChatResult:
+    sender, recipient = chat.sender, chat.recipient
+    _check(chat, summary_method)
+    result = ChatResult(chat_history=[], summary="", cost=chat.ledger, human_input=chat.human_input)
+
+    async def talk() -> None:
+        try:
+            sender._prepare_chat(recipient, clear_history, reply_at_receive=max_turns is None)
+            await _exchange(chat, await _opening(chat, message, context), max_turns)
+        finally:  # while the seat is still ours
+            result.chat_history = plain(sender._oai_messages[recipient])
+            result.summary = _last_words(chat) if summary_method else ""
+        if summary_method == "reflection_with_llm":
+            result.summary = await _reflection(chat, summary_args or {})
+        elif callable(summary_method):
+            arguments = {**(summary_args or {}), "cache": chat.cache}
+            result.summary = await _bridge.call(summary_method, sender, recipient, arguments)
+
+    try:
+        await chat.hold(talk)
+    except BaseException as error:
+        with suppress(AttributeError):
+            error.chat_result = result  # type: ignore[attr-defined]
+        raise
+    finally:
+        result.stop_reason = chat.stop_reason
+    return result
+
+
+def _check(chat: Chat, summary_method: SummaryMethod) -> None:
+    """Refuse, before anything is spent, what would fail later."""
+    if not hasattr(chat.recipient, "receive"):
+        raise TypeError(f"The recipient must be an agent, not {type(chat.recipient).__name__}.")
+    if summary_method not in (None, "last_msg", "reflection_with_llm") and not callable(summary_method):
+        raise AssertionError('summary_method must be "last_msg", "reflection_with_llm", a function or None.')
+    if summary_method == "reflection_with_llm" and _summariser(chat) is None:
+        raise AssertionError('"reflection_with_llm" needs an llm_config on the sender or the recipient.')
+    if not _bridge.is_async():
+        for agent in (chat.sender, chat.recipient):
+            if isinstance(agent, AgentState):
+                replies.refuse_async_replies(agent)
+    if chat.budget:
+        chat.budget.check_prices(
+            client for agent in everyone(chat.sender, chat.recipient) for client in agent._clients()
+        )
+
+
+async def _exchange(chat: Chat, opening: Any, max_turns: int | None) -> None:
+    sender, recipient = chat.sender, chat.recipient
+    if opening is None:
+        return None
+    letter = Letter(sender, opening, recipient, Origin("opening"), {"silent": chat.silent})
+    if max_turns is None:
+        return await post(letter)
+    for turns_left in reversed(range(max_turns)):
+        await post(letter._replace(options={"request_reply": True, "silent": chat.silent}))
+        if chat.stop_reason or not turns_left:
+            break
+        turn = await replies.take_turn(sender, messages=sender._oai_messages[recipient], sender=recipient)
+        if turn.reply is None:
+            return chat.stop(turn.declined)
+        letter = letter._replace(message=turn.reply, origin=Origin(turn.source))
+    return chat.stop("max_turns")
+
+
+async def _opening(chat: Chat, message: Any, context: Json) -> Any:
+    if callable(message):
+        return await _bridge.call(message, chat.sender, chat.recipient, context)
+    # Programs for AutoGen 0.1 override it with keywords of their own and no `message`.
+    own = _bridge.overridden(chat.sender, "generate_init_message")
+    if own and message is None and "message" not in inspect.signature(own).parameters:
+        return await _bridge.call(own, **context)
+    return await _bridge.route(chat.sender, "generate_init_message", message=message, **context)
+
+
+async def generate_init_message(self: AgentState, message: Json | str | None = None, **kwargs: Any) -> Json | str:
+    """The opening message: what was given, or else what the person types, with any carryover."""
+    if message is None:
+        message = await ask_person(self, ">")
+    carryover = kwargs.get("carryover")
+    if not carryover:
+        return message
+    if not isinstance(carryover, str | list):
+        raise InvalidCarryOverType(f"carryover must be a string or a list, not {type(carryover).__name__}.")
+    items = [carryover] if isinstance(carryover, str) else carryover
+    context = "\nContext: \n" + "\n".join(str(i.get("content", i) if isinstance(i, dict) else i) for i in items)
+    if isinstance(message, str):
+        return message + context
+    if isinstance(message.get("content"), list):
+        return {**message, "content": [{"type": "text", "text": context}, *message["content"]]}
+    return {**message, "content": text_of(message) + context}
+
+
+def _transcript(chat: Chat) -> list[Json]:
+    if isinstance(chat.recipient, AgentState):
+        return chat.recipient.chat_messages_for_summary(chat.sender)
+    transcript: list[Json] = chat.sender.chat_messages[chat.recipient]
+    return transcript
+
+
+def _last_words(chat: Chat) -> str:
+    transcript = _transcript(chat)
+    return text_of(transcript[-1]).replace(TERMINATE, "") if transcript else ""
+
+
+def _summariser(chat: Chat) -> Any:
+    return next((agent for agent in (chat.recipient, chat.sender) if getattr(agent, "client", None)), None)
+
+
+async def _reflection(chat: Chat, arguments: Json) -> str:
+    prompt = arguments.get("summary_prompt") or chat.sender.DEFAULT_SUMMARY_PROMPT
+    if not isinstance(prompt, str):
+        raise ValueError(f"summary_prompt must be text, not {type(prompt).__name__}.")
+    agent = _summariser(chat)
+    messages = [*_transcript(chat), {"role": arguments.get("summary_role") or "user", "content": prompt}]
+    request = {"messages": messages, **PLAIN_TEXT, **cache_setting(agent)}
+    return text_of(await agent.client.reply(request, Call(agent.name, "summary")))

@@ -1,0 +1,211 @@
+"""The reply pipeline: hooks, then each reply function in order until one is final."""
+
+import copy
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from inspect import iscoroutinefunction
+from typing import Any, Protocol
+
+from tertulia import _bridge, events
+from tertulia.agents.chat import current_chat
+from tertulia.agents.protocol import Agent
+from tertulia.agents.state import AgentState
+from tertulia.errors import SenderRequired
+from tertulia.messages import Json, Message, Source, origin_of
+
+Reply = str | Json | None
+Verdict = tuple[bool, Reply]  # whether it is final, and the reply
+ReplyFunction = Callable[..., Any]
+
+
+class Brief(Protocol):
+    """What a group asks of a model for one turn."""
+
+    instruction: str
+
+    def visible(self, piece: str) -> str:
+        """Take the next piece of the streamed reply, and give what may be shown so far."""
+
+
+@dataclass(slots=True)
+class Turn:
+    """A reply, with what its text cannot tell: where it came from, or why there is none."""
+
+    agent: object
+    brief: "Brief | None" = None
+    reply: Reply = None
+    source: Source = "program"
+    declined: events.StopReason = "no_reply"
+
+
+_turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
+
+
+async def take_turn(agent: Any, brief: Brief | None = None, **arguments: Any) -> Turn:
+    _bridge.check_cancelled()
+    events.emit(events.ReplyStarted(agent.name))
+    turn = Turn(agent, brief)
+    with _bridge.bound(_turn, turn):
+        turn.reply = await _bridge.route(agent, "generate_reply", **arguments)
+    return turn
+
+
+def turn_of(agent: AgentState) -> Turn:
+    """Where a built-in reply function leaves its notes. They go nowhere when a program calls it directly."""
+    turn = _turn.get()
+    return turn if turn and turn.agent is agent else Turn(agent)
+
+
+def history(agent: AgentState, messages: list[Json] | None, sender: Agent | None) -> list[Json]:
+    return agent._oai_messages[sender] if messages is None else messages
+
+
+def has_the_floor_back(agent: AgentState) -> bool:
+    """Whether this is the user of a team, for whom nothing may make up an answer."""
+    chat = current_chat.get()
+    return chat is not None and chat.user is agent
+
+
+async def generate_reply(
+    self: AgentState, messages: list[Json] | None = None, sender: Agent | None = None, **kwargs: Any
+) -> Reply:
+    """The reply to these messages, or to the chat with `sender`. Stores nothing. `exclude` lists functions to skip."""
+    if messages is None and sender is None:
+        raise AssertionError("generate_reply needs messages, a sender or both.")
+    messages = await _after_hooks(self, history(self, messages, sender))
+    excluded = [_bridge.core_of(function) or function for function in kwargs.get("exclude") or ()]
+    for entry in tuple(self._reply_func_list):
+        function = entry["reply_func"]
+        core = _bridge.core_of(function)
+        if function is entry.get("placeholder") or (core or function) in excluded:
+            continue
+        if not core and not _bridge.is_async() and iscoroutinefunction(function):
+            continue
+        if _matches(entry["trigger"], sender):
+            verdict = await _bridge.call(function, self, messages=messages, sender=sender, config=entry["config"])
+            if not isinstance(verdict, tuple | list) or len(verdict) != 2:
+                raise TypeError(f"The reply function {function!r} must return (final, reply), not {verdict!r}.")
+            if verdict[0]:
+                reply: Reply = verdict[1]
+                events.emit(events.ReplyMade(self.name, getattr(function, "__name__", type(function).__name__), reply))
+                return reply
+    if has_the_floor_back(self):
+        turn_of(self).declined = "terminated"
+        return None
+    return self._default_auto_reply
+
+
+def _matches(trigger: Any, sender: Agent | None) -> bool:
+    if isinstance(trigger, list):
+        return any(_matches(member, sender) for member in trigger)
+    if trigger is Agent:  # checking a protocol is slow, and only agents send
+        return sender is not None
+    if trigger is None or isinstance(trigger, AgentState):
+        return sender is trigger
+    if isinstance(trigger, str):
+        if sender is None:
+            raise SenderRequired
+        return trigger == sender.name
+    if isinstance(trigger, type):
+        return isinstance(sender, trigger)
+    if not callable(trigger):
+        return sender is trigger
+    matched = trigger(sender)
+    if matched not in (True, False):
+        raise AssertionError(f"The trigger {trigger!r} must return True or False, not {matched!r}.")
+    return bool(matched)
+
+
+def register_reply(
+    self: AgentState,
+    trigger: Any,
+    reply_func: ReplyFunction,
+    position: int = 0,
+    config: Any = None,
+    reset_config: Callable[[Any], Any] | None = None,
+    *,
+    ignore_async_in_sync_chat: bool = False,
+    remove_other_reply_funcs: bool = False,
+) -> None:
+    """Add `reply_func(agent, messages, sender, config) -> (final, reply)` for senders that match the trigger.
+
+    Position 0 comes before everything; 2 comes after the termination check and before the other built-in replies.
+    """
+    if not (isinstance(trigger, type | str | list) or callable(trigger) or isinstance(trigger, Agent)):
+        raise ValueError("A trigger is a class, a name, an agent, a function or a list. For anyone: [Agent, None].")
+    if remove_other_reply_funcs:
+        self._reply_func_list.clear()
+    entry = _entry(trigger, reply_func, config, reset_config)
+    self._reply_func_list.insert(position, entry | {"ignore_async_in_sync_chat": ignore_async_in_sync_chat})
+
+
+def built_in(function: ReplyFunction, twin: ReplyFunction | None = None, trigger: Any = None) -> list[Json]:
+    """Entries for one of our reply functions. Programs count on the `a_` twin's slot, but only one of the two runs."""
+    entry = _entry(trigger or [Agent, None], function, None, None) | {"ignore_async_in_sync_chat": True}
+    return [entry | {"reply_func": twin, "placeholder": twin}, entry] if twin else [entry]
+
+
+def _entry(trigger: Any, function: ReplyFunction, config: Any, reset_config: Any) -> Json:
+    return {
+        "trigger": trigger,
+        "reply_func": function,
+        "config": copy.copy(config),
+        "init_config": config,
+        "reset_config": reset_config,
+    }
+
+
+def replace_reply_func(self: AgentState, old_reply_func: ReplyFunction, new_reply_func: ReplyFunction) -> None:
+    for entry in self._reply_func_list:
+        if entry["reply_func"] == old_reply_func:
+            entry["reply_func"] = new_reply_func
+
+
+def refuse_async_replies(agent: AgentState) -> None:
+    """A sync chat skips async reply functions, which would be a silent surprise."""
+    for entry in agent._reply_func_list:
+        function = entry["reply_func"]
+        if not entry.get("ignore_async_in_sync_chat") and iscoroutinefunction(function):
+            raise RuntimeError(
+                f"{agent.name} has the async reply function {getattr(function, '__name__', function)}. "
+                "Use a_initiate_chat, or register it with ignore_async_in_sync_chat=True."
+            )
+
+
+def register_hook(self: AgentState, hookable_method: str, hook: Callable[..., Any]) -> None:
+    if hookable_method not in self.hook_lists:
+        raise AssertionError(f"{hookable_method!r} is not hookable. These are: {', '.join(self.hook_lists)}.")
+    if hook in self.hook_lists[hookable_method]:
+        raise AssertionError(f"{hook!r} is already registered for {hookable_method}.")
+    self.hook_lists[hookable_method].append(hook)
+
+
+def hooks_of(agent: AgentState, name: str) -> list[Callable[..., Any]]:
+    hooks = agent.hook_lists
+    return hooks[name] + hooks[f"a_{name}"] if _bridge.is_async() else hooks[name]
+
+
+async def _after_hooks(agent: AgentState, stored: list[Json]) -> list[Json]:
+    on_last = hooks_of(agent, "process_last_received_message")
+    on_all = hooks_of(agent, "process_all_messages_before_reply")
+    if not stored or not (on_last or on_all):
+        return stored
+    messages: list[Json] = [Message.of(message, origin_of(message)) for message in stored]
+    last = messages[-1]
+    content = last.get("content")
+    if isinstance(content, str | list) and content != "exit" and not last.keys() & {"function_call", "context"}:
+        for hook in on_last:
+            last["content"] = await _bridge.inline(hook, copy.deepcopy(last["content"]))
+    for hook in on_all:
+        messages = await _bridge.inline(hook, messages)
+    return _with_origins(messages, stored)
+
+
+def _with_origins(messages: list[Json], stored: list[Json]) -> list[Json]:
+    """Hooks make new dicts. They mostly keep the newest messages in place, so origins are matched from the end."""
+    matched = list(messages)
+    for back in range(1, min(len(matched), len(stored)) + 1):
+        if not isinstance(matched[-back], Message) and matched[-back].get("role") == stored[-back].get("role"):
+            matched[-back] = Message.of(matched[-back], origin_of(stored[-back]))
+    return matched

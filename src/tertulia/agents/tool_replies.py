@@ -1,0 +1,89 @@
+"""The reply that runs a model's calls."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tertulia import _bridge, effects, events
+from tertulia.agents import replies
+from tertulia.agents.protocol import Agent
+from tertulia.agents.state import AgentState
+from tertulia.messages import Json, text_of
+from tertulia.tools import Tool, parse_arguments
+
+
+async def generate_function_call_reply(
+    self: AgentState, messages: list[Json] | None = None, sender: Agent | None = None, config: Any = None
+) -> replies.Verdict:
+    """Run the old-style `function_call` of the last message."""
+    messages = replies.history(self, messages, sender)
+    if not messages or not messages[-1].get("function_call"):
+        return False, None
+    call = messages[-1]["function_call"]
+    return True, {"name": call.get("name"), "role": "function", "content": await _result_of(self, call)}
+
+
+async def generate_tool_calls_reply(
+    self: AgentState, messages: list[Json] | None = None, sender: Agent | None = None, config: Any = None
+) -> replies.Verdict:
+    """Run the `tool_calls` of the last message: in order in a sync chat, all at once in an async one."""
+    messages = replies.history(self, messages, sender)
+    calls = messages[-1].get("tool_calls") if messages else None
+    if not calls:
+        return False, None
+    results = await effects.together([partial(_result_of, self, call.get("function") or {}) for call in calls])
+    responses = [
+        {"tool_call_id": call.get("id"), "role": "tool", "content": result}
+        for call, result in zip(calls, results, strict=True)
+    ]
+    return True, {"role": "tool", "tool_responses": responses, "content": "\n\n".join(results)}
+
+
+async def _result_of(agent: AgentState, call: Json) -> str:
+    name, arguments, started = call.get("name", ""), call.get("arguments", ""), time.perf_counter()
+    is_idempotent = getattr(agent._function_map.get(name), "idempotent", False)
+
+    async def run() -> Json:
+        succeeded, message = await _bridge.route(agent, "execute_function", call)
+        return {"succeeded": bool(succeeded), "content": text_of(message)}
+
+    try:
+        effect = effects.Effect("tool", agent.name, {"name": name, "arguments": arguments}, is_idempotent)
+        result = await effects.perform(effect, run)
+    except effects.Interrupted as error:
+        result = {"succeeded": False, "content": f"Error: {error}"}
+    content: str = result["content"]
+    events.emit(
+        events.ToolFinished(agent.name, name, arguments, content, result["succeeded"], time.perf_counter() - started)
+    )
+    replies.turn_of(agent).source = "tool"
+    return content
+
+
+async def execute_function(self: AgentState, func_call: Json, verbose: bool = False) -> tuple[bool, Json]:
+    """Run one `{name, arguments}`. Gives whether it succeeded, and the result message; a failure becomes its text."""
+    name = func_call.get("name", "")
+    try:
+        if name not in self._function_map:
+            raise LookupError(f"Function {name} not found.")
+        tool, arguments = _tool(self, name), parse_arguments(func_call.get("arguments"))
+        events.emit(events.ToolStarted(self.name, name, arguments, tool.is_async))
+        succeeded, content = True, await tool.run(arguments)
+    except Exception as error:
+        succeeded, content = False, f"Error: {str(error) or type(error).__name__}"
+    return succeeded, {"name": name, "role": "function", "content": content}
+
+
+def _tool(agent: AgentState, name: str) -> Tool:
+    """`function_map` keeps plain functions as they were given, so their converters are kept beside it."""
+    function = agent._function_map[name]
+    if isinstance(function, Tool):
+        return function
+    if name not in agent._plain_tools or agent._plain_tools[name]._origin is not function:
+        agent._plain_tools[name] = Tool(function, str)
+    return agent._plain_tools[name]
+
+
+def can_execute_function(self: AgentState, name: str | Sequence[str]) -> bool:
+    return all(one in self._function_map for one in ([name] if isinstance(name, str) else name))

@@ -1,0 +1,44 @@
+"""A speaker names its successor in a closing line, `NEXT: <name>`, which nobody else sees."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tertulia.groups.mentions import mentions
+
+_REACH = 300  # characters from the end that a closing line may start
+_LINE = re.compile(
+    r"\s*[*_`]*(?<![^\W_])(?P<word>next)[*_` ]*:(?P<name>[^\n]{0,100}?)(?P<end>\s*\bTERMINATE)?\s*\Z", re.IGNORECASE
+)
+_START_OF_LINE = re.compile(r"\s*[*_`]*(n|ne|nex|next[*_` ]*(:[^\n]{0,100}\s*(t[a-z]{0,8})?)?)?\s*\Z", re.IGNORECASE)
+
+
+class Handoff:
+    """One speaker's turn."""
+
+    def __init__(self, members: Sequence[Any], successors: Sequence[Any]) -> None:
+        self._names = [agent.name for agent in members]
+        self.named: str | None = None
+        self._held, self._shown, self._streamed = "", 0, False
+        roster = "".join(f"\n- {agent.name}: {agent.description}".rstrip(": ") for agent in successors)
+        ask = f'Unless you call a tool, end your reply with the line "NEXT: <name>" to choose who speaks next:{roster}'
+        self.instruction = ask if len(successors) > 1 else ""
+
+    def visible(self, piece: str) -> str:
+        """Hold back whatever may turn out to be the closing line."""
+        text, self._streamed = self._held + piece, True
+        doubtful = _START_OF_LINE.search(text, max(0, len(text) - _REACH))
+        cut = doubtful.start() if doubtful else len(text)
+        self._held, self._shown = text[cut:], self._shown + cut
+        return text[:cut]
+
+    def finish(self, text: str) -> tuple[str, str]:
+        """The reply without its closing line, and the part of it that the stream still owes."""
+        if line := _LINE.search(text, max(0, len(text) - _REACH)):
+            named = [*mentions(line["name"], self._names)]
+            # "Next: pack your bags" is prose, unless all that follows is a name.
+            is_name = len(named) == 1 and len(line["name"].strip(" *_`<>.@\"'")) <= len(named[0])
+            if line["word"] == "NEXT" or is_name:
+                self.named = named[0] if len(named) == 1 else None
+                text = text[: line.start()] + (f"\n{line['end'].strip()}" if line["end"] else "")
+        return text, text[self._shown :] if self._streamed else ""
