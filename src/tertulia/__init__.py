@@ -1,1 +1,49 @@
+"""Agents, tools, generated code and people that solve tasks by conversation."""
+
+from tertulia import events
+from tertulia._bridge import nonblocking
+from tertulia.agents.budget import Budget
+from tertulia.agents.conversable import ConversableAgent
+from tertulia.agents.presets import AssistantAgent, UserProxyAgent
+from tertulia.agents.protocol import Agent, LLMAgent
+from tertulia.agents.result import ChatResult
+from tertulia.agents.sequences import a_initiate_chats, initiate_chats
+from tertulia.agents.state import gather_usage_summary
+from tertulia.agents.tool_registry import register_function
+from tertulia.errors import (
+    AgentNameConflict,
+    InvalidCarryOverType,
+    NoEligibleSpeaker,
+    SenderRequired,
+    TertuliaError,
+    UndefinedNextAgent,
+)
+from tertulia.groups.groupchat import GroupChat
+from tertulia.groups.manager import GroupChatManager
+from tertulia.models.cache import Cache, InMemoryCache
+from tertulia.models.defaults import DEFAULT_MODEL, FAST_MODEL, model_config
+from tertulia.models.loaders import (
+    config_list_from_dotenv,
+    config_list_from_json,
+    config_list_from_models,
+    config_list_gpt4_gpt35,
+    config_list_openai_aoai,
+    filter_config,
+    get_config_list,
+)
+from tertulia.models.providers.custom import ModelClient
+from tertulia.models.wrapper import OpenAIWrapper
+from tertulia.teams import Answer, Team
+from tertulia.tools import idempotent
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "DEFAULT_MODEL", "FAST_MODEL", "Agent", "AgentNameConflict", "Answer", "AssistantAgent", "Budget", "Cache",
+    "ChatResult", "ConversableAgent", "GroupChat", "GroupChatManager", "InMemoryCache", "InvalidCarryOverType",
+    "LLMAgent", "ModelClient", "NoEligibleSpeaker", "OpenAIWrapper", "SenderRequired", "Team", "TertuliaError",
+    "UndefinedNextAgent", "UserProxyAgent", "a_initiate_chats", "config_list_from_dotenv", "config_list_from_json",
+    "config_list_from_models", "config_list_gpt4_gpt35", "config_list_openai_aoai", "events", "filter_config",
+    "gather_usage_summary", "get_config_list", "idempotent", "initiate_chats", "model_config", "nonblocking",
+    "register_function",
+]  # fmt: skip

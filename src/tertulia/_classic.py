@@ -1,0 +1,54 @@
+"""Serves the table in `autogen.py`. Each classic path is a view of our modules, loaded when a name is asked for."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_LACKING = (
+    'Tertulia does not have {}. The manual\'s page "Coming from AutoGen" lists what is left out, and what to use.'
+)
+
+
+class _Paths(MetaPathFinder, Loader):
+    def __init__(self, root: str, table: Mapping[str, Sequence[str]]) -> None:
+        self._root = root
+        self._table = {f"{root}.{path}".rstrip("."): sources for path, sources in table.items()}
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not fullname.startswith(f"{self._root}."):
+            return None
+        if fullname not in self._table:
+            # `from autogen import X` ends up here too. With no `name`, Python lets this message through.
+            raise ModuleNotFoundError(_LACKING.format(fullname))
+        return ModuleSpec(fullname, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        path = module.__name__
+
+        def find(name: str) -> Any:
+            if name == "__all__":
+                return self._names(path)
+            if f"{path}.{name}" in self._table:
+                return import_module(f"{path}.{name}")
+            if not name.startswith("__") or name == "__version__":
+                for source in map(import_module, self._table[path]):
+                    if hasattr(source, name):
+                        return vars(module).setdefault(name, getattr(source, name))
+            raise AttributeError(_LACKING.format(f"{path}.{name}"))
+
+        vars(module).update(__getattr__=find, __dir__=lambda: self._names(path), __path__=[])
+
+    def _names(self, path: str) -> list[str]:
+        sources = [import_module(source) for source in self._table[path][:1]]
+        names = [name for source in sources for name in getattr(source, "__all__", vars(source))]
+        return [n for n in names if n[0] != "_" and not isinstance(getattr(sources[0], n), ModuleType)]
+
+
+def install(root: str, table: Mapping[str, Sequence[str]]) -> None:
+    paths = _Paths(root, table)
+    sys.meta_path.insert(0, paths)
+    paths.exec_module(sys.modules[root])

@@ -1,0 +1,87 @@
+"""`tertulia chat`: a team in the terminal."""
+
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from tertulia import Answer, Budget, Team, events
+from tertulia.models.defaults import model_config
+from tertulia.teams.loading import build, load_factory
+
+Model = Annotated[
+    str | None, typer.Option(metavar="SPEC", help="openai:NAME, ollama:NAME, local... for agents that name no model.")
+]
+Usd = Annotated[float | None, typer.Option("--max-usd", min=0, help="Stop a turn that has cost this many dollars.")]
+Tokens = Annotated[int | None, typer.Option("--max-tokens", min=0, help="Stop a turn that has used this many tokens.")]
+Seconds = Annotated[float | None, typer.Option("--max-seconds", min=0, help="Stop a turn after this many seconds.")]
+
+
+def use_model(spec: str | None) -> None:
+    if spec:
+        model_config(spec)  # refuse a bad one now
+        os.environ["TERTULIA_MODEL"] = spec
+
+
+def chat(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, or the question to debate.")],
+    team: Annotated[str, typer.Option(metavar="NAME", help="coder, debate or file.py:function.")] = "coder",
+    model: Model = None,
+    max_rounds: Annotated[int | None, typer.Option(min=1, help="The most replies that a turn may take.")] = None,
+    no_input: Annotated[bool, typer.Option("--no-input", help="Never ask anything; leave after the answer.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object. Implies --no-input.")] = False,
+    usd: Usd = None,
+    tokens: Tokens = None,
+    seconds: Seconds = None,
+) -> None:
+    """Give a team a task, watch it work, and ask follow-up questions."""
+    if not task.strip():
+        raise typer.BadParameter("The task is empty.")
+    use_model(model)
+    budget = None if (usd, tokens, seconds) == (None, None, None) else Budget(usd, tokens, seconds)
+    # With --json, whatever the team's own code prints must stay out of the result.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        built = build(load_factory(team))
+        _limit(built, max_rounds, asks=not (no_input or as_json))
+        answer = _ask(built, task, budget) if as_json else _converse(built, task, budget, follow_up=not no_input)
+    if as_json:
+        print(json.dumps(asdict(answer)))
+    if answer.stop_reason == "cancelled":
+        raise typer.Exit(130)
+
+
+def _limit(team: Team, max_rounds: int | None, asks: bool) -> None:
+    if max_rounds and hasattr(team.lead, "groupchat"):
+        team.lead.groupchat.max_round = max_rounds + 1  # the task counts as a round there
+    elif max_rounds:
+        team.user.update_max_consecutive_auto_reply(max_rounds - 1)
+    if not asks:
+        for agent in team.agents:
+            agent.human_input_mode = "NEVER"
+
+
+def _ask(team: Team, text: str, budget: Budget | None) -> Answer:
+    try:
+        return team.ask(text, budget=budget)
+    except KeyboardInterrupt as interruption:
+        so_far: Any = getattr(interruption, "answer", None)
+        if not isinstance(so_far, Answer):
+            raise
+        so_far.stop_reason = "cancelled"
+        return so_far
+
+
+def _converse(team: Team, text: str, budget: Budget | None, follow_up: bool) -> Answer:
+    from tertulia.cli.screen import Screen
+
+    screen = Screen()
+    while True:
+        with events.subscribe(screen.hear, tokens=True):
+            answer = _ask(team, text, budget)
+        screen.conclude(answer)
+        if not follow_up or answer.stop_reason in ("cancelled", "exit") or not (text := screen.follow_up()):
+            return answer
