@@ -54,7 +54,8 @@ def start(job: Job) -> Child:
     command += [f"--env={key}={value}" for key, value in env.items()] + [f"--env={key}" for key in limits.env]
     program = os.path.basename(job.command[0])
     program = "sh" if program == "bash" else program  # Not every image has bash.
-    job.command = [*command, "--", _image(wish.images or (DEFAULT_IMAGE,)), program, *job.command[1:]]
+    job.image = _image(wish.images or (DEFAULT_IMAGE,))
+    job.command = [*command, "--", job.image, program, *job.command[1:]]
     job.env, job.proxy = dict(os.environ), None  # For the client; the container gets only what is named above.
     end = ["docker", *(["rm", "--force"] if wish.remove else ["kill"]), name]
     job.cleanup.callback(subprocess.run, end, capture_output=True, check=False)

@@ -40,6 +40,8 @@ def site_folders() -> tuple[str, ...]:
 def source_folders() -> tuple[str, ...]:
     """Other folders that packages are imported from: PYTHONPATH and editable installs."""
     found = _python_path()
+    for name in [name for name in sys.modules.copy() if name.startswith("__editable__")]:  # setuptools' import hooks
+        found += getattr(sys.modules[name], "MAPPING", {}).values()
     for folder in site_folders():
         for pth in Path(folder).glob("*.pth"):
             with suppress(OSError):
@@ -62,6 +64,8 @@ def prepare(work: Path) -> Path:
     """The folder's own virtual environment, layered over the program's packages. `venv` would follow planted links."""
     version = "python{}.{}".format(*sys.version_info) + ("t" if sysconfig.get_config_var("Py_GIL_DISABLED") else "")
     name = f"{ENVIRONMENT}/{hashlib.sha256(f'1 {PYTHON} {sys.prefix} {work}'.encode()).hexdigest()[:8]}"
+    if (work / ENVIRONMENT).is_symlink():
+        (work / ENVIRONMENT).unlink()
     if not os.path.lexists(work / name / "pyvenv.cfg"):
         layers = [f"import site; site.addsitedir({path!r})" for path in site_folders()]
         place(work, f"{ENVIRONMENT}/.gitignore", "*\n")

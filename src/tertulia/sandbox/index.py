@@ -39,7 +39,10 @@ def configured() -> Index:
                 with suppress(ValueError):  # pip explains a malformed address itself.
                     index.endpoints.add(endpoint(place))
             elif place.startswith("file:"):
-                index.paths.append(unquote(urlsplit(place).path))
+                path = unquote(urlsplit(place).path)
+                index.paths.append(path)
+                if option.endswith("index-url"):  # An index on disk links to files beside its own folder.
+                    index.paths += [f"{path}/../files", f"{path}/../packages"]
             elif os.path.isabs(place):
                 index.paths.append(place)
     return index

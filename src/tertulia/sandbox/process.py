@@ -37,6 +37,7 @@ class Job:
     cleanup: ExitStack
     proxy: Proxy | None = None
     docker: Docker | None = None
+    image: str | None = None
     merge_output: bool = True
     listener: socket.socket | None = None
     handlers: dict[int, Callable[[], None]] = field(default_factory=dict)

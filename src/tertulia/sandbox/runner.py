@@ -19,7 +19,7 @@ from tertulia.sandbox import backends, environment, folders, index, view
 from tertulia.sandbox.folders import Refused
 from tertulia.sandbox.process import TIMEOUT, Job, watch
 from tertulia.sandbox.proxy import Proxy
-from tertulia.sandbox.settings import DEFAULT_IMAGE, Docker, Settings, endpoint
+from tertulia.sandbox.settings import Docker, Settings, endpoint
 
 _PROGRAMS = {"py": ["python"], "sh": ["bash", "sh"], "ps1": ["pwsh"], "js": ["node"]}
 _OUTSIDE = "Filename is not in the workspace"
@@ -72,8 +72,7 @@ class Runner:
             output += "".join(f"\nSandbox: {hint}" for hint in _hints(job, output, failed=status != 0))
         if stopped and stopped != TIMEOUT:
             output += f"\n{stopped}"
-        image = (*(self.docker or Docker()).images, DEFAULT_IMAGE)[0] if backend == "docker" else None
-        return Outcome(1 if stopped else status, output, work / name, stopped == TIMEOUT, image)
+        return Outcome(1 if stopped else status, output, work / name, stopped == TIMEOUT, job.image)
 
     def _name(self, code: str | None, extension: str) -> str:
         # A script that is deleted afterwards needs a name that no concurrent run shares.
