@@ -37,6 +37,8 @@ def route(target: object, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[
 
 async def inline(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a sync or async predicate or hook, which is taken not to block."""
+    if core_of(function):
+        return await call(function, *args, **kwargs)
     return await _settled(function(*args, **kwargs))
 
 
