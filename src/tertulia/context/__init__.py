@@ -1,0 +1,1 @@
+"""Keeping long chats within a model's window."""
