@@ -5,7 +5,7 @@ from tertulia._classic import install
 install(
     __name__,
     {
-        "": ["tertulia", "tertulia.tuning"],
+        "": ["tertulia", "tertulia.errors", "tertulia.tuning"],
         "agentchat": ["tertulia"],
         "agentchat.agent": ["tertulia.agents.protocol"],
         "agentchat.assistant_agent": ["tertulia"],
@@ -50,6 +50,7 @@ install(
         "io.base": ["tertulia.io"],
         "io.console": ["tertulia.io"],
         "io.websockets": ["tertulia.io"],
+        "llm_config": ["tertulia"],
         "logger": ["tertulia.observe.runtime_logging"],
         "logger.base_logger": ["tertulia.observe.runtime_logging"],
         "math_utils": ["tertulia.tuning.math_utils"],

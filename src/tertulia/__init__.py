@@ -22,6 +22,7 @@ from tertulia.groups.groupchat import GroupChat
 from tertulia.groups.manager import GroupChatManager
 from tertulia.models.cache import Cache, InMemoryCache
 from tertulia.models.defaults import DEFAULT_MODEL, FAST_MODEL, model_config
+from tertulia.models.llm_config import LLMConfig
 from tertulia.models.loaders import (
     config_list_from_dotenv,
     config_list_from_json,
@@ -34,16 +35,49 @@ from tertulia.models.loaders import (
 from tertulia.models.providers.custom import ModelClient
 from tertulia.models.wrapper import OpenAIWrapper
 from tertulia.teams import Answer, Team
-from tertulia.tools import idempotent
+from tertulia.tools import idempotent, needs_approval
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "DEFAULT_MODEL", "FAST_MODEL", "Agent", "AgentNameConflict", "Answer", "AssistantAgent", "Budget", "Cache",
-    "ChatResult", "ConversableAgent", "GroupChat", "GroupChatManager", "InMemoryCache", "InvalidCarryOverType",
-    "LLMAgent", "ModelClient", "NoEligibleSpeaker", "OpenAIWrapper", "SenderRequired", "Team", "TertuliaError",
-    "UndefinedNextAgent", "UserProxyAgent", "a_initiate_chats", "config_list_from_dotenv", "config_list_from_json",
-    "config_list_from_models", "config_list_gpt4_gpt35", "config_list_openai_aoai", "events", "filter_config",
-    "gather_usage_summary", "get_config_list", "idempotent", "initiate_chats", "model_config", "nonblocking",
+    "DEFAULT_MODEL",
+    "FAST_MODEL",
+    "Agent",
+    "AgentNameConflict",
+    "Answer",
+    "AssistantAgent",
+    "Budget",
+    "Cache",
+    "ChatResult",
+    "ConversableAgent",
+    "GroupChat",
+    "GroupChatManager",
+    "InMemoryCache",
+    "InvalidCarryOverType",
+    "LLMAgent",
+    "LLMConfig",
+    "ModelClient",
+    "NoEligibleSpeaker",
+    "OpenAIWrapper",
+    "SenderRequired",
+    "Team",
+    "TertuliaError",
+    "UndefinedNextAgent",
+    "UserProxyAgent",
+    "a_initiate_chats",
+    "config_list_from_dotenv",
+    "config_list_from_json",
+    "config_list_from_models",
+    "config_list_gpt4_gpt35",
+    "config_list_openai_aoai",
+    "events",
+    "filter_config",
+    "gather_usage_summary",
+    "get_config_list",
+    "idempotent",
+    "initiate_chats",
+    "model_config",
+    "needs_approval",
+    "nonblocking",
     "register_function",
-]  # fmt: skip
+]

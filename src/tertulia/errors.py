@@ -61,6 +61,15 @@ class UndefinedNextAgent(TertuliaError):
         super().__init__(message)
 
 
+# As AG2 classic spells them
+AgentNameConflictError, NoEligibleSpeakerError, SenderRequiredError = (
+    AgentNameConflict,
+    NoEligibleSpeaker,
+    SenderRequired,
+)
+InvalidCarryOverTypeError, UndefinedNextAgentError = InvalidCarryOverType, UndefinedNextAgent
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional package, or say how to install it."""
     try:

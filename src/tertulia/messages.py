@@ -36,6 +36,25 @@ class Message(dict[str, Any]):
         return message
 
 
+class Fields(dict[str, Any]):
+    """A dict whose keys can be read and set as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    @staticmethod
+    def around(value: Any) -> Any:
+        """A copy in which every dict is one of these."""
+        if isinstance(value, dict):
+            return Fields({key: Fields.around(item) for key, item in value.items()})
+        return [Fields.around(item) for item in value] if isinstance(value, list) else value
+
+
 def origin_of(message: object) -> Origin:
     return getattr(message, "origin", None) or Origin()
 

@@ -1,6 +1,7 @@
 """`ConversableAgent`: the public face of the modules in this package."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from tertulia._bridge import twins
@@ -10,6 +11,7 @@ from tertulia.agents import (
     delivery,
     model_replies,
     replies,
+    runs,
     sequences,
     termination,
     tool_registry,
@@ -39,12 +41,15 @@ class ConversableAgent(AgentState):
         description: str | None = None,
         chat_messages: dict[Any, list[Json]] | None = None,
         silent: bool | None = None,
+        functions: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
     ) -> None:
         super().__init__(
             name, system_message, is_termination_msg, max_consecutive_auto_reply, human_input_mode, llm_config,
             default_auto_reply, description, chat_messages, silent,
         )  # fmt: skip
         tool_registry.register_function_map(self, function_map or {})
+        for function in [functions] if callable(functions) else functions or ():
+            self.register_for_llm(description=inspect.getdoc(function) or "")(function)
         code_replies.configure(self, code_execution_config)
         own, built_in = ConversableAgent, replies.built_in
         self._reply_func_list += [
@@ -60,6 +65,7 @@ class ConversableAgent(AgentState):
     generate_init_message, a_generate_init_message = twins(conversation.generate_init_message)
     initiate_chats = twins(sequences.initiate_own_chats)[0]
     a_initiate_chats = twins(sequences.initiate_own_chats_by_prerequisites)[1]
+    run, a_run = twins(runs.run)
     get_chat_results = sequences.get_chat_results
     register_nested_chats = sequences.register_nested_chats
 
@@ -95,6 +101,11 @@ class ConversableAgent(AgentState):
     @property
     def function_map(self) -> dict[str, Callable[..., Any]]:
         return self._function_map
+
+    @property
+    def tools(self) -> list[Callable[..., Any]]:
+        """The functions that this agent's model is offered."""
+        return list(self._offered.values())
 
     # Code
     generate_code_execution_reply, a_generate_code_execution_reply = twins(code_replies.generate_code_execution_reply)

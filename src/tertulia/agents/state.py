@@ -64,6 +64,8 @@ class AgentState:
         self.hook_lists: dict[str, list[Callable[..., Any]]] = {p + hook: [] for p in ("", "a_") for hook in HOOKS}
         self._reply_func_list: list[Json] = []
         self._function_map: dict[str, Callable[..., Any]] = {}
+        self._offered: dict[str, Callable[..., Any]] = {}  # the functions behind its model's tools
+        self._run_user: Any = None
         self._plain_tools: dict[str, Tool] = {}
         self._code_execution_config: Any = False
         self._code_executor: Any = None

@@ -17,9 +17,9 @@ async def get_human_input(self: AgentState, prompt: str) -> str:
     return await streams.read(prompt)
 
 
-async def ask_person(agent: AgentState, prompt: str, about: str = "") -> str:
+async def ask_person(agent: AgentState, prompt: str, about: str = "", **details: Any) -> str:
     """`about` is the text in question, for a person who has not seen the transcript."""
-    effect = effects.Effect("input", agent.name, {"prompt": prompt, "about": about}, idempotent=True)
+    effect = effects.Effect("input", agent.name, {"prompt": prompt, "about": about, **details}, idempotent=True)
     answer: str = await effects.perform(effect, lambda: _bridge.route(agent, "get_human_input", prompt)) or ""
     if (chat := current_chat.get()) and chat.sender is agent:
         chat.human_input.append(answer)

@@ -53,6 +53,7 @@ def register_for_llm(
             update_tool_signature(self, schema, is_remove=False)
         else:
             update_function_signature(self, schema["function"], is_remove=False)
+        self._offered[chosen] = function
         return function
 
     return register
@@ -100,6 +101,7 @@ def _update(agent: AgentState, key: str, signature: str | Json, is_remove: bool 
     after = [schema for schema in before if name_of(schema) != name]
     if not is_remove and len(after) < len(before):
         warnings.warn(f"{agent.name}'s signature of {name} is being overridden.", UserWarning, stacklevel=3)
+    agent._offered.pop(name, None)
     agent.llm_config[key] = after if is_remove else [*after, signature]
     if not agent.llm_config[key]:
         del agent.llm_config[key]

@@ -9,6 +9,7 @@ from tertulia import _bridge, effects, events
 from tertulia.agents import replies
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
+from tertulia.agents.termination import ask_person
 from tertulia.messages import Json, text_of
 from tertulia.tools import Tool, parse_arguments
 
@@ -21,7 +22,8 @@ async def generate_function_call_reply(
     if not messages or not messages[-1].get("function_call"):
         return False, None
     call = messages[-1]["function_call"]
-    return True, {"name": call.get("name"), "role": "function", "content": await _result_of(self, call)}
+    (result,) = await run_calls(self, [call])
+    return True, {"name": call.get("name"), "role": "function", "content": result}
 
 
 async def generate_tool_calls_reply(
@@ -32,12 +34,33 @@ async def generate_tool_calls_reply(
     calls = messages[-1].get("tool_calls") if messages else None
     if not calls:
         return False, None
-    results = await effects.together([partial(_result_of, self, call.get("function") or {}) for call in calls])
+    results = await run_calls(self, [call.get("function") or {} for call in calls])
     responses = [
         {"tool_call_id": call.get("id"), "role": "tool", "content": result}
         for call, result in zip(calls, results, strict=True)
     ]
     return True, {"role": "tool", "tool_responses": responses, "content": "\n\n".join(results)}
+
+
+async def run_calls(agent: AgentState, calls: list[Json]) -> list[str]:
+    """The result of each `{name, arguments}`. A person is asked one thing at a time, before anything runs."""
+    refusals = [await _refusal(agent, call) for call in calls]
+    works = [partial(_result_of, agent, call) for call, refusal in zip(calls, refusals, strict=True) if not refusal]
+    results = iter(await effects.together(works))
+    replies.turn_of(agent).source = "tool"
+    return [refusal or next(results) for refusal in refusals]
+
+
+async def _refusal(agent: AgentState, call: Json) -> str | None:
+    if not getattr(agent._function_map.get(call.get("name", "")), "needs_approval", False):
+        return None
+    about = f"{call['name']}({call.get('arguments') or ''})"
+    prompt = f"Run {about}? Type yes to allow it, or say what to do instead: "
+    answer = (await ask_person(agent, prompt, about, approval=True)).strip()
+    if answer.lower().rstrip(".!") in ("y", "yes"):
+        return None
+    reason = f" They said: {answer}" if answer.lower() not in ("", "n", "no", "exit") else ""
+    return f"Error: The person did not allow this call, so it was not run.{reason}"
 
 
 async def _result_of(agent: AgentState, call: Json) -> str:
@@ -57,7 +80,6 @@ async def _result_of(agent: AgentState, call: Json) -> str:
     events.emit(
         events.ToolFinished(agent.name, name, arguments, content, result["succeeded"], time.perf_counter() - started)
     )
-    replies.turn_of(agent).source = "tool"
     return content
 
 

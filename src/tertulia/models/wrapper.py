@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, repeat
 from typing import Any
 
 from tertulia import _bridge, events, secrets, usage
 from tertulia.errors import ConfigError
 from tertulia.io import IOStream, printable
 from tertulia.messages import Json
-from tertulia.models import wire
+from tertulia.models import structured, wire
 from tertulia.models.cache import DiskCache
 from tertulia.models.defaults import FIND_A_MODEL, default_model
 from tertulia.models.entry import Call, Entry
@@ -54,6 +55,10 @@ class OpenAIWrapper:
         """Replace the settings. Usage and registered model clients stay."""
         if not isinstance(config_list or [], list | tuple) or not all(isinstance(e, dict) for e in config_list or ()):
             raise ConfigError('config_list must be a list of dicts, like [{"model": "NAME", "api_key": "KEY"}].')
+        routing = base_config.pop("routing_method", None) or "fixed_order"
+        if routing not in ("fixed_order", "round_robin"):
+            raise ConfigError(f'routing_method must be "fixed_order" or "round_robin", not {routing!r}.')
+        self._starts = count() if routing == "round_robin" else repeat(0)
         base = modernised(base_config)
         if config_list is not None and not config_list and not base.get("model"):
             raise ConfigError("config_list is empty. If it was filtered, no entry matched filter_dict.")
@@ -100,10 +105,11 @@ class OpenAIWrapper:
         """For the core: `create` without the response object."""
         config = modernised(config)
         entries = self._given if config.get("model") else self.entries
-        for index, entry in enumerate(entries):
-            is_last = index == len(entries) - 1
+        start = next(self._starts)
+        for tried in range(len(entries)):
+            index, is_last = (start + tried) % len(entries), tried == len(entries) - 1
             try:
-                outcome = await self._try(entry, index, config, call)
+                outcome = await self._try(entries[index], index, config, call)
             except Exception as error:
                 if is_last or not is_model_failure(error) or getattr(error, "code", None) == "content_filter":
                     raise
@@ -120,9 +126,12 @@ class OpenAIWrapper:
         cache = settings.get("cache")
         if cache is None and settings.get("cache_seed") is not None:
             cache = DiskCache(settings["cache_seed"])
+        shape = request.get("response_format")
+        if is_shaped := isinstance(shape, type) and "model_client_cls" not in settings:
+            request["response_format"] = structured.response_format(shape)
         data, used = await entry.ask(_filled_in(request, settings), call, cache)
         self._ledger.add(used)
-        outcome = Outcome(data, used, index)
+        outcome = Outcome(structured.checked(data, shape) if is_shaped else data, used, index)
         if test := settings.get("filter_func"):
             passed = await _bridge.inline(test, context=settings.get("context"), response=outcome.as_object())
             outcome.pass_filter = bool(passed)

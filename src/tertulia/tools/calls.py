@@ -21,6 +21,12 @@ def idempotent(function: F) -> F:
     return function
 
 
+def needs_approval(function: F) -> F:
+    """Mark a tool that runs only after a person says yes, whatever the executor's `human_input_mode`."""
+    function.needs_approval = True  # type: ignore[attr-defined]
+    return function
+
+
 def check_name(name: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ValueError(f"A tool's name is 1 to 64 letters, digits, '_' or '-', which {name!r} is not.")
