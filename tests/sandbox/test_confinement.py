@@ -5,12 +5,14 @@ import select
 import socket
 import subprocess
 import sys
+import venv
 import zipfile
 from pathlib import Path
 
 import psutil
 import pytest
 
+import tertulia
 from tertulia import secrets
 from tertulia.sandbox.code_utils import execute_code
 from tertulia.sandbox.folders import forced_work_dir, watch_files
@@ -46,6 +48,7 @@ def canary(path):
 def test_ordinary_work_succeeds():
     assert py("import psutil, asyncio, tempfile; asyncio.run(asyncio.sleep(0)); tempfile.mkdtemp()") == (0, "")
     script = "set -e; echo 'echo hi' > a; chmod +x a; touch -d 2001-02-03 a; mkdir d; mv a d; cp d/a ~/b; ~/b"
+    script += "; tar cf ~/d.tar d; tar xf ~/d.tar"
     assert sh(script + "; sleep 9 & kill $!; yes | head -1") == (0, "hi\ny\n")
     assert Path("coding/d/a").stat().st_mtime < 1e9
 
@@ -81,16 +84,23 @@ def test_secrets_in_the_work_folder_stay_hidden(backend, name):
     if name == "conf/llm.json":
         secrets.hide(path)
     top = name.split("/")[0]
-    status, output = sh(f"cat {name}; echo x > {name}; mv {top} node_modules; chmod 0 a; echo ran", work_dir=".")
-    assert "CANARY" not in output + sh(f"chmod 755 a; cat {name}; grep -r CANAR[Y] .", work_dir=".")[1]
+    status, output = sh(f"cat {name}; echo x > {name}; mv {top} node_modules; echo ran", work_dir=".")
+    assert "CANARY" not in output + sh("grep -r CANAR[Y] .", work_dir=".")[1]
     if backend == "landlock":
         assert status == 1 and "cannot hide" in output and top in output
     else:
         assert output.endswith("ran\n")
-        sh("chmod 755 a", work_dir=".")
-        if top == "a":
-            os.chmod("a", 0o755)
     assert path.read_text() == "CANARY"
+
+
+@pytest.mark.parametrize("disguise", ["chmod 0 a", "chmod 400 a", "chmod 100 a", "rm .env"])
+def test_one_run_cannot_uncover_a_secret_for_the_next(disguise):
+    canary("a/.env")
+    Path(".env").symlink_to(canary("settings.txt"))
+    sh(disguise, work_dir=".")
+    output = sh("chmod 755 a; cat a/.env settings.txt", work_dir=".")[1]
+    os.chmod("a", 0o755)
+    assert "CANARY" not in output
 
 
 def test_the_running_program_is_read_only(backend):
@@ -104,6 +114,21 @@ def test_the_running_program_is_read_only(backend):
     output = subprocess.check_output([sys.executable, "app.py"], text=True)
     assert ("ran" if backend == "bubblewrap" else "cannot protect") in output and "app.py is protected" in output
     assert Path("app.py").read_text() == program and Path("helper.py").read_text() == ""
+
+
+def test_the_programs_environment_is_read_only(backend):
+    venv.create("env", symlinks=True)
+    program = (
+        "from tertulia.sandbox.code_utils import execute_code\n"
+        "print(execute_code('touch env/planted; echo ran', lang='sh', work_dir='.')[1])\n"
+        "print(execute_code('python -c \"import sys; print(sys.path)\"', lang='sh')[1])"
+    )
+    path = os.pathsep.join(str(Path(module.__file__).parents[1]) for module in (tertulia, psutil))
+    output = subprocess.check_output(
+        ["env/bin/python", "-c", program], text=True, env=os.environ | {"PYTHONPATH": path}
+    )
+    assert ("ran" if backend == "bubblewrap" else "cannot protect") in output and not Path("env/planted").exists()
+    assert "/project/env/lib/" in output
 
 
 def test_a_conversation_sees_neither_its_neighbours_nor_the_store(project):

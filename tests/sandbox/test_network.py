@@ -55,7 +55,11 @@ def test_other_spellings_of_a_local_server_are_refused(serve, host):
 def test_the_programs_own_proxy_is_used_and_its_password_kept(serve, monkeypatch):
     site = serve({})
     outer = serve({f"http://{site.address}/": b"relayed"})
-    monkeypatch.setenv("http_proxy", f"http://me:CANARY@{outer.address}")
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, f"http://me:CANARY@{outer.address}")
     code = f"import os, urllib.request as u; print(os.environ, u.urlopen('http://{site.address}/').read())"
     output = execute_code(code, sandbox={"network": [site.address]})[1]
     assert "relayed" in output and "CANARY" not in output and "Proxy-Authorization: Basic" in outer.seen[0]
+    # The stand-in for an outer proxy refuses CONNECT.
+    output = execute_code(code.replace("http:", "https:"), sandbox={"network": [site.address]})[1]
+    assert "502" in output

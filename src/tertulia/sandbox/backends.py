@@ -8,7 +8,6 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from tertulia import events
 from tertulia.errors import SandboxError
 from tertulia.sandbox import docker, environment, view
 from tertulia.sandbox.process import Child, Job, launch, watch
@@ -39,8 +38,6 @@ def choose(wish: Docker | None) -> str:
     reasons = []
     for backend in _candidates():
         if not (obstacle := _obstacle(backend)):
-            if wish:
-                _announce(f"Docker is not available, so code runs in the {backend} sandbox.")
             return backend
         reasons.append(f"\n- {backend}: {obstacle}")
     raise SandboxError(
@@ -66,11 +63,6 @@ def _candidates() -> tuple[str, ...]:
     if named and named not in BACKENDS:
         raise SandboxError(f"TERTULIA_SANDBOX must be one of {', '.join(BACKENDS)}, not {named!r}.")
     return (named,) if named else BACKENDS
-
-
-@cache
-def _announce(text: str) -> None:
-    events.emit(events.Notice(text))
 
 
 def _obstacle(backend: str) -> str | None:

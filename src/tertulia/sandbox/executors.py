@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from string import Template
 from types import SimpleNamespace
@@ -55,6 +56,9 @@ class LocalCommandLineCodeExecutor:
             raise ValueError(f"functions_module must be a Python module name, not {functions_module!r}.")
         self.timeout, self.functions, self.functions_module = timeout, list(functions), functions_module
         self.work_dir = Path(work_dir or folders.DEFAULT_WORK_DIR)
+        if work_dir and not folders.forced.get():
+            with suppress(OSError):  # Programs put their data there next. The first run explains a failure.
+                folders.work_folder(work_dir).mkdir(parents=True, exist_ok=True)
         self.code_extractor = MarkdownCodeExtractor()
         self.execution_policies = dict(self.DEFAULT_EXECUTION_POLICY)
         for language, run in (execution_policies or {}).items():

@@ -95,9 +95,12 @@ def walk(work: Path) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
         base = os.path.join(work, *parts)
         try:
             with _opened(work, parts) as fd, os.scandir(fd) as entries:
+                os.stat(".", dir_fd=fd)  # Fails where names can be listed but not followed.
                 for entry in entries:
                     if (count := count + 1) > MAX_ENTRIES:
-                        raise Refused(f"{work} holds over {MAX_ENTRIES:,} files. Choose a smaller work_dir.")
+                        raise Refused(
+                            f"{work} holds over {MAX_ENTRIES:,} files to check for keys. Use a smaller folder."
+                        )
                     private = bool(SECRET.fullmatch(entry.name))
                     yield f"{base}/{entry.name}", entry, private
                     if not private and entry.name not in _PACKAGES and entry.is_dir(follow_symlinks=False):

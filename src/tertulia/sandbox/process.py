@@ -65,20 +65,23 @@ class Child:
 
     def stop(self) -> None:
         """Hang up, at which the launcher kills the tree. Safe to repeat."""
-        if self.process.poll() is None:
-            tree = descendants(self.process.pid)  # Where there is no subreaper, it cannot find them all.
-            self.channel.close()
-            for member in tree if not psutil.LINUX else ():
-                with suppress(psutil.Error):
-                    member.kill()
-            try:
-                self.process.wait(5)
-            except subprocess.TimeoutExpired:
-                for member in descendants(self.process.pid):
-                    with suppress(psutil.Error):
-                        member.kill()
-                self.process.kill()
-                self.process.wait()
+        if self.process.poll() is not None:
+            return
+        if not psutil.LINUX:  # With no subreaper, the launcher knows only its child's process group.
+            self._kill_descendants()
+        with suppress(OSError):
+            self.channel.shutdown(socket.SHUT_RDWR)
+        try:
+            self.process.wait(5)
+        except subprocess.TimeoutExpired:
+            self._kill_descendants()
+            self.process.kill()
+            self.process.wait()
+
+    def _kill_descendants(self) -> None:
+        for member in descendants(self.process.pid):
+            with suppress(psutil.Error):
+                member.kill()
 
 
 def launch(
@@ -159,7 +162,9 @@ def watch(job: Job, child: Child, timeout: float) -> tuple[int, str, str | None]
             else:
                 poll.unregister(fd)
         if running and (now := time.monotonic()) >= next_check:
-            if now - began >= timeout:
+            if child.process.poll() is not None:  # A fork of this program can keep the channel open.
+                running = False
+            elif now - began >= timeout:
                 stopped = TIMEOUT
             elif _bridge.cancelled():
                 stopped = "Cancelled"

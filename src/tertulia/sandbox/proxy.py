@@ -83,8 +83,8 @@ class Proxy:
         request, *headers = _read_head(client)
         method, target, version = request.split(" ")
         tunnel = method == "CONNECT"
-        if not tunnel and not target.startswith("http://"):
-            raise ValueError("The proxy takes CONNECT and http:// requests.")
+        if not tunnel and (not target.startswith("http://") or method.upper() == "TRACE"):
+            raise ValueError("The proxy takes CONNECT, and http:// requests other than TRACE.")
         host, port = endpoint(target)
         addresses = self._resolve(host, port)
         url = urlsplit(target)
@@ -103,18 +103,30 @@ class Proxy:
                 headers.append(f"Proxy-Authorization: Basic {base64.b64encode(pair.encode()).decode()}")
         else:
             remote = _connect(addresses, port)
+        try:
+            if outer or not tunnel:
+                remote.sendall("\r\n".join([f"{method} {path} {version}", *headers, "", ""]).encode("latin-1"))
+            if tunnel:
+                # After a refusal the connection would still lead to the outer proxy, past our filter.
+                if outer and not re.match(r"\S+ 200", answer := "".join(_read_head(remote)[:1])):
+                    raise OSError(f"The outer proxy answered: {answer}")
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        except (OSError, ValueError):
+            remote.close()
+            raise
         remote.settimeout(None)
-        if tunnel and not outer:
-            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-        else:
-            remote.sendall("\r\n".join([f"{method} {path} {version}", *headers, "", ""]).encode("latin-1"))
         return remote
 
     def _resolve(self, host: str, port: int) -> list[str]:
         """The addresses to use. They are checked and then used as they are, so a second answer cannot differ."""
         if (host, port) in self.allowed:
             return [host]
-        addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        try:
+            addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        except socket.gaierror:
+            if (host, port) in index.default_endpoints():  # An outer proxy may know the name.
+                return [host]
+            raise OSError(f"No host is named {host}.") from None
         ours = {address.address for card in psutil.net_if_addrs().values() for address in card}
         ours |= {f"::ffff:{address}" for address in ours}
         if all(is_public(a) and a not in ours for a in addresses) or (host, port) in index.default_endpoints():
@@ -146,8 +158,8 @@ def _read_head(client: socket.socket) -> list[str]:
     with client.makefile("rb", buffering=0) as stream:  # Unbuffered, so that the body stays in the socket.
         while line := stream.readline(16_384).rstrip(b"\r\n"):
             lines.append(line.decode("latin-1"))
-            if len(lines) > 100 or len(line) > 16_000:
-                raise ValueError("The request's head is too large.")
+            if len(lines) > 100 or len(line) > 16_000 or b"\r" in line:
+                raise ValueError("The request's head is malformed or too large.")
     return lines
 
 

@@ -8,8 +8,10 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
+from tertulia import events
 from tertulia.errors import SandboxError
 
 if sys.platform == "win32":
@@ -49,6 +51,8 @@ class Runner:
         """Save the code (None: the file is there already) and run it. Raises only when there is no sandbox."""
         work = folders.work_folder(self.work_dir)
         backend = backends.choose(self.docker) if execute and (self.settings or self.docker) else backends.HOST
+        if self.docker and execute and backend != "docker":
+            _announce_stand_in(backend, work)
         pip = index.configured()
         try:
             with ExitStack() as cleanup:
@@ -105,6 +109,12 @@ class Runner:
                 job.proxy = Proxy(pip.endpoints | set(map(endpoint, () if network is True else network)))
                 cleanup.callback(job.proxy.close)
         return job
+
+
+@lru_cache(maxsize=1024)
+def _announce_stand_in(backend: str, work: Path) -> None:
+    """Said once for each folder."""
+    events.emit(events.Notice(f"Docker is not available, so code runs in the {backend} sandbox."))
 
 
 def _checked(work: Path, filename: str, paths: view.View, writing: bool) -> str:

@@ -40,6 +40,8 @@ def _has(index: int, value: int, mask: int = 0xFFFFFFFF) -> ArgCmp:
 def filter_message(signals_scoped: bool) -> bytes:
     """For the launcher: the number of the seccomp call, then the filter."""
     rules = Filter()
+    for name, owner in (("fchown", 1), ("fchownat", 2)):  # tar, as root, gives each file to the owner it already has.
+        rules.errno(name, 0, args=[_has(owner, os.getuid()), _has(owner + 1, os.getgid())])
     for error, names in _DENIED.items():
         for name in names.split():
             with suppress(ValueError):  # Arm lacks the oldest calls.

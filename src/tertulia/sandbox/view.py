@@ -12,9 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
+from tertulia import secrets
 from tertulia.sandbox import environment, folders
-from tertulia.sandbox.folders import SECRET, Refused
-from tertulia.secrets import hidden_paths
+from tertulia.sandbox.folders import SECRET, Refused, walk
 
 Access = Literal["read", "write", "hide"]
 
@@ -57,8 +57,19 @@ class View:
 
     def hide(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if path not in self.rules and os.path.exists(path):
-                self.rules[path] = "hide"
+            if path not in self.rules:
+                self.restrict(path, "hide")
+
+    def restrict(self, path: str, access: Access) -> None:
+        try:
+            os.stat(path)
+        except PermissionError:  # Code may have locked a folder above, to unlock it once it is past this check.
+            if self.around(path) == "write":
+                self.restrict(dirname(path), "hide")
+        except OSError:
+            return
+        else:
+            self.rules[path] = access
 
 
 def lineage(path: str) -> Iterator[str]:
@@ -100,22 +111,27 @@ def plan(work: Path, read: Iterable[str] = (), write: Iterable[str] = (), needed
     for path in needed:
         if view.access(real := realpath(path)) != "write" and not any(within(folder, real) for folder in own):
             view.grant(path, "read")
-    opened += [view.grant(path, "write") for path in write]
+    writable = [str(work), *filter(None, [view.grant(path, "write") for path in write])]
     opened += [view.grant(path, "read") for path in read]
 
-    secrets = [path for path, _, private in folders.walk(work) if private]
+    found = [path for folder in filter(os.path.isdir, writable) for path, _, private in walk(Path(folder)) if private]
     for folder in filter(None, opened):
         with suppress(OSError):
-            secrets += [f"{folder}/{name}" for name in os.listdir(folder) if SECRET.fullmatch(name)]
-    # A link has no content of its own; hide the file that it names.
-    view.hide(realpath(path) for path in secrets if not os.path.islink(path) or os.path.isfile(path))
-    view.hide(realpath(path) + ending for path in hidden_paths() for ending in ("", "-wal", "-shm", "-journal"))
+            found += [f"{folder}/{name}" for name in os.listdir(folder) if SECRET.fullmatch(name)]
+    for path in found:
+        if not os.path.islink(path):
+            view.hide([path])
+        elif os.path.isfile(target := realpath(path)):
+            if view.access(target) == "write":
+                secrets.hide(target)  # For good, since code can delete the link that marks it.
+            view.hide([target])
+    view.hide(realpath(path) + ending for path in secrets.hidden_paths() for ending in ("", "-wal", "-shm", "-journal"))
     if folders.forced.get():
         view.hide([str(work.parent)])
 
-    for path in _loaded_from([path for path, access in view.rules.items() if access == "write"], program):
+    for path in _loaded_from(writable, program):
         if view.access(path) == "write":
-            view.rules[path] = "read"
+            view.restrict(path, "read")
     return view
 
 
@@ -150,7 +166,7 @@ def _loaded_from(writable: list[str], program: str | None) -> Iterator[str]:
     spaces = (object.__getattribute__(module, "__dict__") for module in modules)
     for path in (program, *(space.get("__file__") for space in spaces)):
         if isinstance(path, str) and path.startswith(inside):
-            yield from (realpath(p) for p in (path, f"{dirname(path)}/__pycache__") if os.path.exists(p))
+            yield from map(realpath, (path, f"{dirname(path)}/__pycache__"))
 
 
 @cache
@@ -168,7 +184,7 @@ def _private_settings(folder: str) -> Iterator[str]:
         for entry in entries:
             if entry.is_symlink():
                 continue
-            public = entry.stat().st_mode & stat.S_IROTH and entry.name not in ("pip.conf", "environment", "secrets")
+            public = entry.stat().st_mode & stat.S_IROTH and entry.name not in ("pip.conf", "environment", ".env")
             if not public and os.access(entry, os.R_OK) and entry.stat().st_size:
                 yield entry.path
             elif entry.is_dir():
