@@ -4,7 +4,8 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -40,26 +41,36 @@ def _leave() -> None:
             model.turn.release()
 
 
+@contextmanager
+def _engine_settings() -> Iterator[None]:
+    """Set the variables that the engine reads as it starts, without leaving them to child processes."""
+    # It logs to stdout. Its threads spin as they wait, which is eight times slower beside a busy process.
+    spin = "CANDLE_BARRIER_POOL_SPIN_LIMIT"
+    ours = {"RUST_LOG": "off", spin: os.environ.get(spin, "300")}
+    theirs = {name: os.environ[name] for name in ours if name in os.environ}
+    os.environ.update(ours)
+    try:
+        yield
+    finally:
+        for name in ours:
+            del os.environ[name]
+        os.environ.update(theirs)
+
+
 class Model:
     def __init__(self, name: str, folder: Path) -> None:
         self.name = name
         self.traits = traits.read(folder)
         # Requests take turns. The runner raises if two threads enter it, and a cancelled one should never start.
         self.turn = threading.Lock()
-        # The engine logs to stdout, and reads its log level once, as it starts.
-        level, os.environ["RUST_LOG"] = os.environ.get("RUST_LOG"), "off"
         try:
-            self._library = require("mistralrs", "local")
-            # Half precision halves the memory of a large model; full precision reads prompts faster.
-            dtype = self._library.ModelDType.Auto if self.traits.small else self._library.ModelDType.F16
-            which = self._library.Which.Plain(str(folder), dtype=dtype)
-            self._runner = self._library.Runner(which, prefix_cache_n=8, token_source="none")
+            with _engine_settings():
+                self._library = require("mistralrs", "local")
+                dtype = self._library.ModelDType.F16 if self.traits.half_precision else self._library.ModelDType.Auto
+                which = self._library.Which.Plain(str(folder), dtype=dtype)
+                self._runner = self._library.Runner(which, prefix_cache_n=8, token_source="none")
         except ValueError as error:
             raise ModelError(f"{name} cannot be loaded: {_cause(error)}. {weights.EXAMPLE}") from error
-        finally:
-            del os.environ["RUST_LOG"]
-            if level is not None:
-                os.environ["RUST_LOG"] = level
         self.window: int = self._runner.max_sequence_length()
 
     def start(self, job: Job) -> Any:

@@ -15,6 +15,8 @@ END_OF_TEXT = {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"}
 class Traits:
     small: bool
     """Under about a billion parameters."""
+    half_precision: bool
+    """Halves the memory of a large model. Full precision reads prompts faster."""
     knows_tools: bool
     always_thinks: bool
     """The template opens every reply with <think>, and has no switch for that."""
@@ -29,8 +31,11 @@ def read(folder: Path) -> Traits:
     control = {token["content"] for token in added if token.get("special")} - {OPEN, CLOSE}
     template = chat_template(folder)
     opening = template.rpartition("add_generation_prompt")[2]
+    small = sum(part.stat().st_size for part in folder.glob("model*.safetensors")) < 2e9
+    overflows = "gemma" in read_json(folder / "config.json").get("model_type", "")  # Its values exceed float16.
     return Traits(
-        small=sum(part.stat().st_size for part in folder.glob("model*.safetensors")) < 2e9,
+        small=small,
+        half_precision=not (small or overflows),
         knows_tools="tools" in template,
         always_thinks="<think>" in opening and "</think>" not in opening,
         tokens={token["content"] for token in added},
