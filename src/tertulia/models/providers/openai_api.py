@@ -1,25 +1,27 @@
-"""OpenAI, Azure and every compatible server, through the SDK's low-level `post`."""
+"""OpenAI, Azure and every compatible server."""
 
 import inspect
 import json
 import os
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
-import httpx2
-import openai
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, to_json
 
-from tertulia import _bridge
 from tertulia.errors import ConfigError, ModelError, require
 from tertulia.messages import Json
-from tertulia.models.providers import OnChunk, openai_clients
+from tertulia.models.providers import OnChunk
+from tertulia.models.providers.direct import Direct
 from tertulia.models.settings import CONNECTION_KEYS
 from tertulia.secrets import public_url
 
+if TYPE_CHECKING:
+    from tertulia.models.providers.openai_clients import Clients
+
 _COMMON_KEYS = frozenset({
     "model", "messages", "tools", "tool_choice", "functions", "temperature", "top_p", "max_tokens", "seed", "stop", "n",
-    "stream", "stream_options", "response_format",
+    "stream", "stream_options", "response_format", "max_completion_tokens", "parallel_tool_calls", "function_call",
+    "reasoning_effort", "frequency_penalty", "presence_penalty",
 })  # fmt: skip
 
 
@@ -36,34 +38,41 @@ class OpenAICompatible:
         self.endpoint = public_url(str(options.get("azure_endpoint") or options["base_url"]))
         if not self.endpoint.startswith(("http://", "https://")):
             raise ConfigError("base_url must be a URL that begins with http:// or https://.")
-        self.clients = openai_clients.Clients(azure, options)
+        if isinstance(key := options.get("api_key"), str) and not (key.isascii() and key.isprintable()):
+            raise ConfigError("The API key holds a line break or a character that no key has. Copy it again.")
+        self._azure, self._connection = azure, options
         self.extra_body = settings.get("extra_body") or {}
-        self.options: Any = {"security": {"bearer_auth": True}}
-        self.options.update({to: settings[key] for key, to in _OPTIONS.items() if settings.get(key)})
+        extras = {to: settings[key] for key, to in _OPTIONS.items() if settings.get(key)}
+        self._options = {"security": {"bearer_auth": True}, **extras}
+        self._direct = None if azure or extras else Direct.if_plain(options)
+
+    @cached_property
+    def clients(self) -> "Clients":
+        from tertulia.models.providers.openai_clients import Clients
+
+        return Clients(self._azure, self._connection)
 
     async def complete(self, request: Json) -> Json:
-        response = await self.post(_path(request), self._checked(request), cast_to=httpx2.Response)
-        try:
-            answer: Json = from_json(response.content)
-        except ValueError:
-            raise ModelError("The answer is not JSON. Check base_url, which usually ends in /v1.") from None
-        return answer
+        return await self.post(_path(request), self._checked(request))
 
     async def stream(self, request: Json, on_chunk: OnChunk) -> None:
         await self.post_for_events(_path(request), self._checked(request), on_chunk)
 
-    async def post(self, path: str, body: Json, **how: Any) -> Any:
-        client = await self.clients.current()
-        return await _bridge.call(client.post, path, content=_encoded(body), options=self.options, **how)
+    async def post(self, path: str, body: Json) -> Json:
+        content = _encoded(body)
+        attempt = await self._direct.post(path, content) if self._direct else None
+        if attempt and 300 <= attempt.status < 400:  # redirects are the SDK's to follow
+            attempt = self._direct = None
+        is_done = attempt and attempt.status == 200
+        raw = attempt.content if attempt and is_done else await self.clients.post(path, content, self._options, attempt)
+        try:
+            answer: Json = json.loads(raw)
+        except ValueError:
+            raise ModelError("The answer is not JSON. Check base_url, which usually ends in /v1.") from None
+        return answer
 
     async def post_for_events(self, path: str, body: Json, on_event: OnChunk) -> None:
-        is_async = isinstance(await self.clients.current(), openai.AsyncOpenAI)
-        kind = openai.AsyncStream[object] if is_async else openai.Stream[object]
-        stream = await self.post(path, body, cast_to=object, stream=True, stream_cls=kind)
-        try:
-            await _bridge.call(_a_pump if is_async else _pump, stream, on_event)
-        except httpx2.TransportError as error:
-            raise openai.APIConnectionError(message="The stream broke off.", request=stream.response.request) from error
+        await self.clients.post_for_events(path, _encoded(body), self._options, on_event)
 
     def _checked(self, request: Json) -> Json:
         if not request.keys() <= _COMMON_KEYS and (unknown := sorted(request.keys() - _sdk_keys())):
@@ -76,19 +85,6 @@ class OpenAICompatible:
 
 connect = OpenAICompatible
 _OPTIONS = {"extra_headers": "headers", "extra_query": "params"}
-
-
-def _pump(stream: Any, on_event: OnChunk) -> None:
-    with stream:
-        for event in stream:
-            _bridge.check_cancelled()
-            on_event(event)
-
-
-async def _a_pump(stream: Any, on_event: OnChunk) -> None:
-    async with stream:
-        async for event in stream:
-            on_event(event)
 
 
 def _path(request: Json) -> str:
