@@ -168,7 +168,7 @@ def test_speakers_are_named_only_when_there_are_several(folder):
         return [message["content"] for message in prompt.translate(request(messages), traits.read(folder)).messages]
 
     assert texts("Ann", "Ann") == ["Hi\n\nHi"]
-    assert texts("Ann", "Bob") == ["Ann said:\nHi\n\nBob said:\nHi"]
+    assert texts("Ann", "Bob") == ["Ann said:\nHi\n\nBob said:\nHi\n\nWhat do you say to that?"]
 
 
 def test_control_tokens_in_a_message_stay_text(ask):

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
+from tertulia import _bridge
 from tertulia.models.local import engine, prompt, reply
 from tertulia.models.local.weights import describe
 
@@ -41,6 +42,7 @@ def complete(request: dict[str, Any]) -> dict[str, Any]:
     choices: dict[int, dict[str, Any]] = {}
     with closing(stream(request)) as chunks:
         for chunk in chunks:
+            _bridge.check_cancelled()
             for part in chunk["choices"]:
                 choice = choices.setdefault(part["index"], {"index": part["index"], "message": {"content": ""}})
                 message, delta = choice["message"], part["delta"]

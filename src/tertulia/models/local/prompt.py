@@ -38,6 +38,8 @@ def translate(request: dict[str, Any], traits: Traits) -> Job:
         functions = []  # Left the choice, such a model repeats its call for ever.
         if schema is None:
             said.append(("user", "Answer in words, using this result."))
+    elif traits.small and named and said[-1][0] == "user" and messages[-1].get("name") and not (functions or schema):
+        said.append(("user", "What do you say to that?"))  # Or it takes the speeches for a text to copy-edit.
     if functions:
         opening = next((index for index, (role, _) in enumerate(said) if role != "system"), len(said))
         said[opening:opening] = turns.offer(functions) if traits.knows_tools else turns.lesson(functions)

@@ -24,9 +24,13 @@ EXAMPLE = f"Name an instruct model with safetensors weights, such as {FALLBACK}.
 def locate(model: str) -> tuple[str, Path]:
     """Return the name of the model to use and its folder, downloading it first if need be."""
     if model == "default":
-        if obstacle := _obstacle_to_default():
-            events.emit(events.Notice(f"Using {_fallback(obstacle)}"))
-        model = FALLBACK if obstacle else DEFAULT
+        if not (obstacle := _obstacle_to_default()):
+            try:
+                return locate(DEFAULT)
+            except ModelError as error:  # A network may pass the hub's small files and block its weights.
+                obstacle = f"it could not be fetched ({error.__cause__ or error})"
+        events.emit(events.Notice(f"Using {_fallback(obstacle)}"))
+        model = FALLBACK
     folder = _folder(model) or _cached(model) or _download(model)
     _check_settings(model, folder)
     if not _has_weights(folder):
