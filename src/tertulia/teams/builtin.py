@@ -32,14 +32,21 @@ def debate() -> Team:
         speaker("opponent", "The debater who argues no.", "Give one new reason against, or rebut the other side."),
     ]
 
-    def save_the_last_word(last: Any, group: GroupChat) -> Any:
-        rounds = next(back for back, message in enumerate(reversed(group.messages), 1) if message["name"] == "user")
-        return moderator if rounds == group.max_round - 1 and last is not moderator else "auto"
+    def fair_play(last: Any, group: GroupChat) -> Any:
+        """The model chooses, but no side is left out for long and the moderator has the last word."""
+        names = [message["name"] for message in reversed(group.messages)]
+        since_question = names[: names.index("user")]
+        if len(since_question) == group.max_round - 2:
+            return moderator
+        if len(since_question) == group.max_round - 3 and last in sides:
+            return next(side for side in sides if side is not last)
+        left_out = [side for side in sides if side.name not in since_question[:3]]
+        return left_out[0] if left_out and len(since_question) >= 3 else "auto"
 
     group = GroupChat(
         [moderator, *sides],
         max_round=8,
-        speaker_selection_method=save_the_last_word,
+        speaker_selection_method=fair_play,
         allow_repeat_speaker=False,
         first_speaker=moderator,
     )
