@@ -32,8 +32,9 @@ class OpenAICompatible:
         if isinstance(options.get("api_key"), str):
             options["api_key"] = options["api_key"].strip()
         azure = api_type.startswith("azure") and not str(options.get("base_url")).rstrip("/").endswith("/openai/v1")
-        if api_type.startswith("ollama"):
-            options = {"api_key": "none", "base_url": _ollama_url(settings), **options}
+        if api_type.startswith("azure") and not azure:  # its v1 API is OpenAI's, but the key is still Azure's
+            given = options.get("api_key") or options.get("azure_ad_token")
+            options["api_key"] = given or os.environ.get("AZURE_OPENAI_API_KEY") or "none"
         options = _for_azure(options, settings["model"]) if azure else _for_openai(options)
         self.endpoint = public_url(str(options.get("azure_endpoint") or options["base_url"]))
         if not self.endpoint.startswith(("http://", "https://")):
@@ -126,10 +127,3 @@ def _for_azure(options: Json, model: str) -> Json:
         )
     deployment = model.replace("gpt-3.5", "gpt-35", 1) if model.startswith("gpt-3.5") else model
     return {"azure_deployment": deployment, **options, "azure_endpoint": url, "api_version": version}
-
-
-def _ollama_url(settings: Json) -> str:
-    host = settings.get("client_host") or os.environ.get("OLLAMA_HOST") or "localhost"
-    if "://" not in host:
-        host = f"http://{host}" if ":" in host else f"http://{host}:11434"
-    return f"{host.rstrip('/')}/v1"

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+MODEL ?= local:HuggingFaceTB/SmolLM2-135M-Instruct
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint race pins
+
+demo: .venv/has-local  ## A debate between three agents, on a tiny embedded model unless MODEL names another
+	$(BIN)/tertulia chat "Should cities ban cars from their centres?" --team debate --no-input --model $(MODEL)
+
+test: .venv/has-dev
+	$(BIN)/pytest -q -n auto --dist loadfile
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+race: .venv/has-dev  ## Installs the peers into .venv-race and races them
+	$(BIN)/python benchmarks/race/race.py
+
+pins: .venv/has-dev  ## Rewrites constraints.txt; add UPGRADE=--upgrade to move to newer versions
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate $(UPGRADE) \
+		pyproject.toml -o constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[$*]"
+	@touch $@
