@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 import typer
@@ -29,7 +29,12 @@ def use_model(spec: str | None) -> None:
 
 def chat(
     task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, or the question to debate.")],
-    team: Annotated[str, typer.Option(metavar="NAME", help="coder, debate or file.py:function.")] = "coder",
+    team: Annotated[
+        str | None, typer.Option(metavar="NAME", help="coder (the default), debate or file.py:function.")
+    ] = None,
+    docs: Annotated[
+        list[str] | None, typer.Option(metavar="FOLDER", help="Answer from this folder, file or URL. Repeat for more.")
+    ] = None,
     model: Model = None,
     max_rounds: Annotated[int | None, typer.Option(min=1, help="The most replies that a turn may take.")] = None,
     no_input: Annotated[bool, typer.Option("--no-input", help="Never ask anything; leave after the answer.")] = False,
@@ -41,17 +46,27 @@ def chat(
     """Give a team a task, watch it work, and ask follow-up questions."""
     if not task.strip():
         raise typer.BadParameter("The task is empty.")
+    if team and docs:
+        raise typer.BadParameter("--docs brings its own team. Leave out --team, or give your team a DocumentIndex.")
     use_model(model)
     budget = None if (usd, tokens, seconds) == (None, None, None) else Budget(usd, tokens, seconds)
     # With --json, whatever the team's own code prints must stay out of the result.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        built = build(load_factory(team))
+        built = _readers(docs) if docs else build(load_factory(team or "coder"))
         _limit(built, max_rounds, asks=not (no_input or as_json))
         answer = _ask(built, task, budget) if as_json else _converse(built, task, budget, follow_up=not no_input)
     if as_json:
         print(json.dumps(asdict(answer)))
     if answer.stop_reason == "cancelled":
         raise typer.Exit(130)
+
+
+def _readers(docs: list[str]) -> Team:
+    from tertulia.knowledge import RetrieveAssistantAgent, RetrieveUserProxyAgent
+
+    config = {"docs_path": docs, "task": "qa", "n_results": 6}
+    user = RetrieveUserProxyAgent("user", "NEVER", retrieve_config=config, code_execution_config=False)
+    return Team(user, RetrieveAssistantAgent("assistant"))
 
 
 def _limit(team: Team, max_rounds: int | None, asks: bool) -> None:
@@ -78,9 +93,18 @@ def _ask(team: Team, text: str, budget: Budget | None) -> Answer:
 def _converse(team: Team, text: str, budget: Budget | None, follow_up: bool) -> Answer:
     from tertulia.cli.screen import Screen
 
+    def hear(event: events.Event) -> None:
+        """Pages of retrieved passages would bury the answer, so only their labels show."""
+        user: Any = team.user
+        is_prompt = hasattr(user, "citations") and getattr(event, "source", "") in ("opening", "program")
+        if is_prompt and isinstance(event, events.MessageSent) and event.sender == user.name:
+            summary = "\n".join([user.problem, *(f"  with [{label}]" for label in user.citations)])
+            event = replace(event, message={"content": summary})
+        screen.hear(event)
+
     screen = Screen()
     while True:
-        with events.subscribe(screen.hear, tokens=True):
+        with events.subscribe(hear, tokens=True):
             answer = _ask(team, text, budget)
         screen.conclude(answer)
         if not follow_up or answer.stop_reason in ("cancelled", "exit") or not (text := screen.follow_up()):
