@@ -6,6 +6,7 @@ import typer
 
 from tertulia.cli.chat import chat
 from tertulia.cli.doctor import doctor
+from tertulia.cli.serve import serve
 from tertulia.errors import TertuliaError
 from tertulia.io import printable
 from tertulia.models.failures import is_model_failure
@@ -18,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(chat)
+app.command()(serve)
 app.command()(doctor)
 
 

@@ -1,0 +1,50 @@
+"""`tertulia serve`: a team behind an HTTP API and a web page."""
+
+from contextlib import closing, suppress
+from typing import Annotated
+
+import typer
+
+from tertulia import Budget
+from tertulia.cli.chat import Model, Seconds, Tokens, Usd, use_model
+from tertulia.errors import require
+from tertulia.journal.limits import Limits
+from tertulia.teams.loading import load_factory
+
+Store = Annotated[str, typer.Option(metavar="URL", help="sqlite:///PATH or postgresql://USER@HOST/DATABASE.")]
+
+
+def serve(
+    team: Annotated[str, typer.Argument(metavar="TEAM", help="coder, debate or file.py:function.")],
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    store: Store = "sqlite:///.tertulia/store.db",
+    model: Model = None,
+    usd: Usd = None,
+    tokens: Tokens = Limits.tokens,
+    seconds: Seconds = Limits.seconds,
+    max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Limits.body_bytes,
+    max_per_minute: Annotated[
+        int, typer.Option(min=1, help="A user's messages and new conversations.")
+    ] = Limits.per_minute,
+    max_user_turns: Annotated[int, typer.Option(min=1, help="A user's turns at once.")] = Limits.user_turns,
+    max_turns: Annotated[int, typer.Option(min=1, help="Everybody's turns at once.")] = Limits.turns,
+) -> None:
+    """Serve a team over HTTP, with a web page. Conversations are private, and survive a crash."""
+    require("uvicorn", "server")
+    from tertulia.server.keys import Keys
+    from tertulia.server.process import Server, allow_many_connections
+    from tertulia.server.service import Service
+
+    use_model(model)
+    caps = {name: cap for name, cap in {"usd": usd, "tokens": tokens, "seconds": seconds}.items() if cap is not None}
+    limits = Limits(max_body, max_per_minute, max_user_turns, max_turns, **caps)  # type: ignore[arg-type]
+    keys, service = Keys(), Service(load_factory(team), store, limits)
+    with closing(service.database), suppress(KeyboardInterrupt):
+        # What would fail every turn is refused now: no model, or a stated dollar cap that could not be kept.
+        clients = [client for agent in service.sample_team().agents for client in agent._clients() if client]
+        for client in clients:
+            getattr(client, "entries", None)
+        Budget(usd).check_prices(clients)
+        allow_many_connections()
+        Server(service, keys, host, port).run()

@@ -1,0 +1,202 @@
+"""Runs one turn, given only its ids: builds the team, loads its state, replays what is on record and goes on."""
+
+import asyncio
+import logging
+import os
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tertulia import _bridge, effects, events, secrets, tenancy
+from tertulia.agents.budget import Budget, BudgetSpent, Meter
+from tertulia.io import IOStream
+from tertulia.journal import attempts
+from tertulia.journal.attempts import Attempt, Ending, Lost, Superseded
+from tertulia.journal.dispatch import Signals
+from tertulia.journal.log import Log
+from tertulia.journal.replay import Diverged, Journal, Stopped, Waiting
+from tertulia.journal.shelf import StoredShelf
+from tertulia.journal.store import Store
+from tertulia.messages import Json
+from tertulia.models.failures import is_model_failure
+from tertulia.sandbox.folders import forced_work_dir
+from tertulia.teams.loading import Factory, build
+from tertulia.teams.snapshot import Marks, State
+from tertulia.teams.team import Answer, Team
+
+T = TypeVar("T")
+OPERATOR = "operator"  # the owner of the operator's own conversations
+MOST_ATTEMPTS = 50  # a turn that brings its process down must not do so for ever
+
+logger = logging.getLogger("tertulia")
+_builders = ThreadPoolExecutor(32, "tertulia-builder")
+
+
+class Engine:
+    def __init__(self, factory: Factory, store: Store, signals: Signals, files: Path) -> None:
+        self.factory, self.store, self.signals, self.files = factory, store, signals, files
+        self.on_end: list[Callable[[Json, float], object]] = []  # each is given a result and its seconds
+
+    async def run(self, conversation: str, turn: int, attempt: int | None = None) -> None:
+        """Returns when the turn has ended or is no longer ours. If it raises, it must be called again.
+
+        To cancel, mark the turn in the store and then cancel this task. Without the mark, the turn is left to resume.
+        A lower `attempt` than one already seen is refused; by default each call takes the next number.
+        """
+        try:
+            await self._attempt(conversation, turn, attempt)
+        except asyncio.CancelledError:
+            if not await attempts.is_cancelled(self.store.database, conversation, turn):
+                raise
+            await self._attempt(conversation, turn, attempt)
+
+    async def _attempt(self, conversation: str, turn: int, number: int | None) -> None:
+        started, loop = time.monotonic(), asyncio.get_running_loop()
+        with suppress(Superseded):
+            attempt = await attempts.claim(self.store.database, conversation, turn, number)
+            attempt.on_stored = partial(_on_loop, loop, self.signals.stored, conversation)
+            publish = partial(_on_loop, loop, self.signals.publish, conversation)
+            try:
+                with (
+                    _bridge.bound(tenancy.shelf, StoredShelf(self.store.database, attempt.owner)),
+                    forced_work_dir(self.files / conversation),
+                    IOStream.set_default(Nobody()),
+                ):
+                    ending = await _bridge.a_run(_Play(self, attempt, publish).ending())
+                await attempt.finish(ending)
+            except Lost as lost:
+                raise lost.__cause__ or Superseded from None
+            finally:
+                attempt.close()
+            for observer in self.on_end:
+                observer(ending.result, time.monotonic() - started)
+
+
+class _Play:
+    """One attempt's team, from its building to the turn's result."""
+
+    def __init__(self, engine: Engine, attempt: Attempt, publish: Callable[[Json], object]) -> None:
+        self._engine, self._attempt, self._publish = engine, attempt, publish
+        self._team: Team | None = None
+        self._journal: Journal | None = None
+
+    async def ending(self) -> Ending:
+        try:
+            return await self._play()
+        except (asyncio.CancelledError, GeneratorExit, Lost):
+            raise
+        except BaseException as error:  # a tool's sys.exit() ends its turn, not the server
+            return await self._failed(error)
+
+    async def _play(self) -> Ending:
+        attempt, limits = self._attempt, self._engine.store.limits
+        if attempt.number > MOST_ATTEMPTS:
+            raise RuntimeError(f"The turn was begun {MOST_ATTEMPTS} times, and its process stopped each time.")
+        team, journal = await _off_the_loop(self._prepare)
+        await self._state.seed((attempt.snapshot or {}).get("seed", []))
+        log = Log(attempt, team, self._publish, inner_tokens=attempt.owner == OPERATOR)
+        with (
+            events.subscribe(log.hear, tokens=log.wants_tokens),
+            effects.intercept(journal.intercept),
+            _PricedOrNot(Budget(limits.usd, limits.tokens)).running(),
+        ):
+            async with asyncio.timeout(limits.seconds) as clock:
+                try:
+                    answer = await team.a_ask(attempt.opening)
+                except Waiting as waiting:
+                    asked = {"text": log.question(waiting.request), "approval": bool(waiting.request.get("approval"))}
+                    return Ending({"status": "waiting", "turn": attempt.turn, **asked}, question=waiting.question)
+                except (BudgetSpent, Stopped, asyncio.CancelledError) as stop:
+                    answer = await self._cut_short(stop, clock.expired())
+        if answer.stop_reason in ("budget", "cancelled"):
+            self._state.abandon_code()
+        else:
+            journal.check_used_up()
+        # By the folder's name, since a file on record may have been made on another machine.
+        files = [path.partition(f"/{attempt.conversation}/")[2] for path in answer.files]
+        told = {"text": answer.text, "stop_reason": answer.stop_reason, "cost": answer.cost}
+        result = {"status": "done", "turn": attempt.turn, **told, "files": list(filter(None, files))}
+        return Ending(result, await _off_the_loop(self._snapshot))
+
+    def _prepare(self) -> tuple[Team, Journal]:
+        team = self._team = build(self._engine.factory)
+        self._state = State(team)
+        journal = Journal(self._attempt, self._state)
+        self._as_built: Marks = self._state.mark()
+        if (snapshot := self._attempt.snapshot) and "seed" not in snapshot:
+            self._state.restore(snapshot)
+        self._journal = journal
+        return team, journal
+
+    def _snapshot(self) -> Json:
+        return self._state.take(self._as_built)
+
+    async def _cut_short(self, stop: BaseException, is_late: bool) -> Answer:
+        attempt, task = self._attempt, asyncio.current_task()
+        if isinstance(stop, asyncio.CancelledError) and not is_late:
+            if task and not task.cancelling():  # else it would pass for a shutdown, and the turn would never end
+                raise RuntimeError("The team's own code raised CancelledError.") from stop
+            if not await attempts.is_cancelled(self._engine.store.database, attempt.conversation, attempt.turn):
+                raise stop
+        answer: Answer = stop.answer  # type: ignore[attr-defined]
+        answer.stop_reason = "budget" if is_late or isinstance(stop, BudgetSpent) else "cancelled"
+        return answer
+
+    async def _failed(self, error: BaseException) -> Ending:
+        attempt, is_model = self._attempt, is_model_failure(error)
+        attempt.log("traceback", {"text": secrets.scrub("".join(traceback.format_exception(error)), self._secrets())})
+        logger.warning("Turn %d of %s failed with %s.", attempt.turn, attempt.conversation, type(error).__name__)
+        if is_model:
+            detail = "The model did not answer. Try again shortly."
+        elif isinstance(error, Diverged):
+            detail = "The turn could not be resumed, because the team no longer acts as it did. Send a new message."
+        else:
+            detail = f"The team failed with {type(error).__name__}. The operator can see why."
+        result = {"status": "failed", "turn": attempt.turn, "cause": "model" if is_model else "team", "detail": detail}
+        # The agents forget a failed turn, so that it can be sent again, unless they need to know what it did.
+        if self._journal and self._journal.has_acted and not isinstance(error, Diverged):
+            with suppress(Exception):
+                self._state.abandon_code()
+                return Ending(result, await _off_the_loop(self._snapshot))
+        return Ending(result)
+
+    def _secrets(self) -> list[str]:
+        configs = [agent.llm_config for agent in self._team.agents] if self._team else []
+        return [*secrets.secrets_in(configs), *secrets.secrets_in(secrets.masked(dict(os.environ)))]
+
+
+class _PricedOrNot(Meter):
+    """The server's caps apply to any team, so a model with no price counts only towards the tokens."""
+
+    def _count(self, event: events.Event) -> None:
+        super()._count(event)
+        self._unpriced = None
+
+
+class Nobody(IOStream):
+    """A served team has no terminal."""
+
+    def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+        pass
+
+    def input(self, prompt: str = "", *, password: bool = False) -> str:
+        raise EOFError
+
+
+async def _off_the_loop(function: Callable[[], T]) -> T:
+    async def in_sync_style() -> T:
+        return function()
+
+    context = copy_context()
+    return await asyncio.wrap_future(_builders.submit(context.run, lambda: _bridge.run(in_sync_style())))
+
+
+def _on_loop(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: Any) -> None:
+    with suppress(RuntimeError):  # the loop has closed, so nobody listens
+        loop.call_soon_threadsafe(function, *arguments)

@@ -1,0 +1,11 @@
+"""A team behind an HTTP API and a web page."""
+
+from tertulia.errors import require
+
+for _package in ("fastapi", "sse_starlette", "sqlalchemy", "alembic", "prometheus_client"):
+    require(_package, "server")
+
+from tertulia.journal.limits import Limits  # noqa: E402
+from tertulia.server.app import create_app  # noqa: E402
+
+__all__ = ["Limits", "create_app"]

@@ -1,0 +1,99 @@
+"""Routes about the server as a whole: the caller, the team, health and metrics."""
+
+import asyncio
+from typing import Any
+
+import prometheus_client as prometheus
+import sqlalchemy as sa
+from fastapi import APIRouter, Request, Response
+
+from tertulia import usage
+from tertulia.groups import rules
+from tertulia.messages import Json, text_of
+from tertulia.server.access import Calling, Serving, for_the_operator
+from tertulia.server.service import Closing
+from tertulia.server.shapes import Reply
+from tertulia.teams.team import Team
+
+router = APIRouter(tags=["Server"])
+
+
+class Metrics:
+    """Counts and timings only, since anybody who can reach the port may read them."""
+
+    def __init__(self) -> None:
+        self.registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        own: Any = {"namespace": "tertulia", "registry": registry}
+        self.running = prometheus.Gauge("turns_running", "Turns accepted and not ended.", **own)
+        self.responses = prometheus.Counter("responses", "HTTP responses.", ["status"], **own)
+        self._turns = prometheus.Counter("turns", "Turns ended.", ["status", "reason"], **own)
+        self._tokens = prometheus.Counter("tokens", "Tokens of the turns that are done.", ["kind"], **own)
+        buckets = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
+        self._seconds = prometheus.Histogram("turn_seconds", "How long turns ran.", buckets=buckets, **own)
+
+    def count_turn(self, result: Json, seconds: float) -> None:
+        self._turns.labels(result["status"], result.get("stop_reason") or result.get("cause", "")).inc()
+        self._seconds.observe(seconds)
+        for row in usage.rows(result.get("cost", {}).get(usage.ACTUAL)).values():
+            for kind in ("prompt", "completion"):
+                self._tokens.labels(kind).inc(row[f"{kind}_tokens"])
+
+
+@router.get("/me")
+async def me(caller: Calling, service: Serving) -> Reply:
+    """Whose key this is."""
+    return Reply({"name": caller.name, "role": "operator" if caller.is_operator else "user", "team": service.name})
+
+
+@router.get("/team")
+async def team(caller: Calling, service: Serving) -> Reply:
+    """For the operator: the agents, and who may speak after whom."""
+    for_the_operator(caller)
+    return Reply({"name": service.name, **_described(await asyncio.to_thread(service.sample_team))})
+
+
+def _described(team: Team) -> Json:
+    agents: list[Any] = team.agents
+    lead: Any = team.lead
+    edges = [] if lead._hosts_group else [(team.user, lead), (lead, team.user)]
+    for agent in agents:
+        edges += [(agent, other) for other in agent._consulted if other is not agent]
+        if agent._hosts_group:
+            group = agent.groupchat
+            edges += [(one, other) for one in group.agents for other in rules.successors(group, one)]
+            opener = team.user if agent is lead else agent
+            first = [group.first_speaker] if group.first_speaker else rules.successors(group, opener)
+            edges += [(opener, member) for member in first]
+    return {
+        "user": team.user.name,
+        "lead": lead.name,
+        "answer_from": team.answer_from and team.answer_from.name,
+        "agents": [
+            {
+                "name": agent.name,
+                "kind": "user" if agent is team.user else "manager" if agent._hosts_group else "agent",
+                "description": agent.description,
+                "system_message": text_of({"content": agent.system_message}),
+            }
+            for agent in agents
+        ],
+        "edges": list(dict.fromkeys((one.name, other.name) for one, other in edges)),
+    }
+
+
+@router.get("/healthz")
+async def health(service: Serving) -> Reply:
+    """Whether this server can take a message."""
+    if service.is_closing:
+        raise Closing
+    await service.database.rows(sa.select(1))
+    return Reply({"status": "ok"})
+
+
+@router.get("/metrics", response_class=Response)
+async def read_metrics(request: Request, service: Serving) -> Response:
+    """Counts and timings, in Prometheus's text format."""
+    metrics: Metrics = request.app.state.metrics
+    metrics.running.set(await service.store.count_running())
+    return Response(prometheus.generate_latest(metrics.registry), media_type=prometheus.CONTENT_TYPE_LATEST)

@@ -1,0 +1,52 @@
+"""A service as this process's web server."""
+
+import socket
+from contextlib import suppress
+
+import uvicorn
+
+from tertulia.errors import ConfigError
+from tertulia.server.app import app_for
+from tertulia.server.keys import Keys
+from tertulia.server.service import Service
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service, keys: Keys, host: str, port: int) -> None:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self.socket = socket.create_server((host, port), family=family, backlog=4096)
+        except OSError as error:
+            raise ConfigError(f"Cannot listen on {host}:{port} ({error}). Give another --port or --host.") from None
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.socket.getsockname()[1]}"
+        self._service, self._keys = service, keys
+        config = uvicorn.Config(
+            app_for(service, keys),
+            log_level="warning",
+            backlog=4096,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=5,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([self.socket])
+        if self.started:
+            key = f"#key={self._keys.generated}" if self._keys.generated else ""
+            print(f"Serving {self._service.name} at {self.url}/{key}", flush=True)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Uvicorn would wait for the open streams, which end only once the service has drained.
+        await self._service.drain()
+        await super().shutdown([self.socket])
+
+
+def allow_many_connections() -> None:
+    """A turn holds two sockets, and the usual soft limit is 1,024 files or fewer."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536) if hard > 0 else 10_240), hard))

@@ -1,0 +1,56 @@
+"""A real PostgreSQL server on loopback, for one test run."""
+
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+
+from support import missing
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self._programs, self._folder, self.port = programs, folder, free_port()
+
+    def run(self, program, *arguments):
+        user = "postgres" if os.getuid() == 0 else None  # it refuses to run as root
+        command = [f"{self._programs}/{program}", "-D", f"{self._folder}/data", *arguments]
+        subprocess.run(command, user=user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+    def control(self, action):
+        options = f"-h 127.0.0.1 -p {self.port} -k {self._folder} -c fsync=off"
+        self.run("pg_ctl", action, "-w", "-m", "immediate", "-l", f"{self._folder}/log", "-o", options)
+
+    def new_database(self):
+        import psycopg
+
+        server, name = f"postgresql://tertulia@127.0.0.1:{self.port}", f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+
+@contextmanager
+def running_postgres():
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    if not found:
+        missing("PostgreSQL is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        if os.getuid() == 0:
+            shutil.chown(folder, "postgres")
+        server = Postgres(os.path.dirname(os.path.realpath(found)), folder)
+        server.run("initdb", "-U", "tertulia", "-A", "trust", "-E", "UTF8", "--no-sync")
+        server.control("start")
+        try:
+            yield server
+        finally:
+            server.control("stop")

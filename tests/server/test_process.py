@@ -1,0 +1,158 @@
+"""What takes a process of its own: kills, signals, options and mounting."""
+
+import asyncio
+import json
+import random
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import httpx2
+import pytest
+from fastapi import FastAPI
+from support import proxy
+
+from tertulia import AssistantAgent, Team
+from tertulia.errors import ConfigError
+from tertulia.server import create_app
+from tertulia.testing import Call
+
+STEPS = 12
+
+
+def stepwise(request):
+    """Tools, two at a time, and code by turns. It depends on the request alone, so a repeat would show."""
+    messages = request["messages"]
+    label = f"{messages[1]['content']}.{(step := sum(m['role'] == 'assistant' for m in messages))}"
+    time.sleep(0.02)
+    if step == STEPS:
+        return f"Finished {label}"
+    if step % 4 == 3:
+        return f"```sh\necho {label} >> runs.txt\n```"
+    return [Call("work", label=f"{label}{side}", seconds=0.02) for side in "ab"]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_kill_9_loses_no_turn_and_repeats_nothing_finished(own_process, server, seed):
+    dice, site = random.Random(seed), own_process().stage("with_tools", server.url).start()
+    server.model("bot", then=stepwise)
+    ana = site.client("user0")
+    chats = {name: ana.start() for name in "wxyz"}
+    for name, chat in chats.items():
+        assert ana.say(chat, name, wait=False).status_code == 202
+    kills = []
+    for _ in range(4):
+        point = len(server.requests) + dice.randint(1, 8)
+        site.until(lambda: len(server.requests) >= point)  # noqa: B023
+        time.sleep(dice.uniform(0, 0.04))
+        site.stop()
+        kills.append(len(server.requests))
+        site.start()
+    site.until(lambda: sum(len(r["messages"]) > 2 and stepwise_is_last(r) for r in server.requests) >= 4)  # unasked
+    ana, operator, interrupted = site.client("user0"), site.client("operator"), 0
+    for name, chat in chats.items():
+        result = ana.get(f"{chat}/turns/1?wait=true").json()
+        assert result["text"] == f"Finished {name}.{STEPS}"
+        assert result["cost"]["usage_excluding_cached_inference"]["bot"]["total_tokens"] == 110 * (STEPS + 1)
+        logged = operator.events(chat)
+        kinds = Counter(event["type"] for event in logged)
+        assert [kinds[kind] for kind in ("message", "model", "tool", "code", "done")] == [1, STEPS + 1, 18, 3, 1]
+        interrupted += sum("interrupted" in event.get("result", "") for event in logged)
+        runs = ana.get(f"{chat}/files/runs.txt").text.split()
+        assert len(runs) == len(set(runs))
+        # Only the call in flight at a kill may be sent again: never one that a later call shows to have finished.
+        lengths = [len(r["messages"]) for r in server.requests if r["messages"][1]["content"] == name]
+        assert lengths == sorted(lengths) and len(lengths) <= STEPS + 1 + len(kills)
+    assert max(Counter(site.deeds).values()) == 1
+    assert sum(deed.startswith("ended") for deed in site.deeds) >= 4 * 18 - interrupted
+
+
+def stepwise_is_last(request):
+    return sum(message["role"] == "assistant" for message in request["messages"]) == STEPS
+
+
+def test_a_question_outlives_a_kill_and_a_stop_is_graceful(own_process, server):
+    site = own_process().stage("with_tools", server.url).start()
+    server.model("bot", Call("book", nights=3), Call("work", label="slow", seconds=1), "Booked.")
+    chat = (ana := site.client("user0")).start()
+    assert ana.say(chat, "Book").json()["status"] == "waiting"
+    second = subprocess.run(site.command, cwd=site.home, env=site.env, capture_output=True, text=True)
+    assert second.returncode == 1 and "Another process is already serving" in second.stderr
+    site.stop()
+    ana = site.start().client("user0")
+    with ana.stream("GET", f"{chat}/events") as stream:
+        ana.say(chat, "yes", wait=False)
+        site.until(lambda: "began slow" in site.deeds)
+        site.process.terminate()
+        assert [*ana.parsed(stream.iter_lines())][-1]["text"] == "Booked."
+    site.process.wait(30)
+    assert site.deeds == ["booked 3", "began slow", "ended slow"] and len(server.requests) == 3
+    assert (site.home / "errors.txt").read_text() == ""
+    assert not any(
+        b"sk-canary" in file.read_bytes() for file in (site.home / ".tertulia").glob("store.db*") if file.is_file()
+    )
+
+
+def test_limits(own_process, server):
+    options = ("--max-seconds", "2", "--max-tokens", "200", "--max-user-turns", "1", "--max-per-minute", "5")
+    site = own_process(*options).stage("with_tools", server.url).start()
+    server.model("bot", Call("work", label="slow", seconds=30), then=Call("work", label="quick"))
+    ana = site.client()
+    one, other = ana.start(), ana.start()
+    ana.say(one, "Go", wait=False)
+    refused = ana.say(other, "Go")
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+    assert ana.get(f"{one}/turns/1?wait=true").json()["stop_reason"] == "budget"
+    assert ana.say(other, "Go").json()["stop_reason"] == "budget" and len(server.requests) == 3
+    assert [ana.post("/conversations").status_code for _ in range(3)][-1] == 429
+    assert site.client().post("/conversations").status_code == 200
+
+
+def test_the_trip_guide_from_its_ready_link(own_process, server):
+    config = server.model("m", "Researcher: museums in Lisbon?", Call("search_places", city=" LISBON", kind="museums"),
+                          "Notes: the tile museum.", "See the tile museum. TERMINATE")  # fmt: skip
+    example = Path(__file__).parents[2] / "examples/trip_guide.py"
+    site = own_process(team=f"{example}:trip_guide", env={"OAI_CONFIG_LIST": json.dumps([config])}).start()
+    client = site.client()
+    assert site.url.startswith("http://127.0.0.1:")
+    client.headers["Authorization"] = f"Bearer {site.banner.strip().partition('/#key=')[2]}"
+    assert client.say(client.start(), "A rainy day in Lisbon?").json()["text"] == "See the tile museum."
+    assert "National Tile Museum" in server.prompt("m", 2) and "Prado" not in server.prompt("m", 2)
+
+
+def test_it_mounts_in_another_app(server):
+    config = server.model("bot", "Hello.")
+    inner = create_app(lambda: Team(proxy(), AssistantAgent("bot", llm_config=config)), api_keys={"ana": "k"})
+    outer = FastAPI()
+    outer.mount("/team", inner)
+
+    async def visit():
+        transport = httpx2.ASGITransport(outer)
+        async with httpx2.AsyncClient(
+            transport=transport, base_url="http://app/team", headers={"Authorization": "Bearer k"}
+        ) as ana:
+            chat = (await ana.post("/conversations")).json()["id"]
+            reply = await ana.post(f"/conversations/{chat}/messages", json={"content": "Hi"})
+        await inner.state.service.close()
+        return reply.json()["text"]
+
+    assert asyncio.run(visit()) == "Hello."
+
+
+@pytest.mark.parametrize(
+    ("keys", "store", "reason"),
+    [
+        ("hunter2", "sqlite:///s.db", "Item 1 of TERTULIA_API_KEYS"),
+        ("ana:hunter2, ben:hunter2", "sqlite:///s.db", "same key"),
+        ("Operator:hunter2", "sqlite:///s.db", "TERTULIA_OPERATOR_KEY"),
+        ("", "mysql://ana:hunter2@127.0.0.1/db", "sqlite:///PATH"),
+        ("", "sqlite:///notes.txt", "not a database"),
+    ],
+)
+def test_bad_settings_are_refused_without_showing_a_key(monkeypatch, keys, store, reason):
+    monkeypatch.setenv("TERTULIA_API_KEYS", keys)
+    Path("notes.txt").write_text("words " * 100)
+    with pytest.raises(ConfigError, match=reason) as refusal:
+        create_app(lambda: None, store)
+    assert "hunter2" not in str(refusal.value)
