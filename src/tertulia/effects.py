@@ -43,11 +43,19 @@ _place: ContextVar[tuple[str, Iterator[int]]] = ContextVar("place")
 
 @contextmanager
 def intercept(interceptor: Interceptor) -> Iterator[None]:
-    """Pass every effect of this thread or task through the interceptor. Earlier ones wrap later ones."""
+    """Pass every effect of this thread or task through the interceptor. Earlier ones wrap later ones.
+
+    One that stands in for the world, as a replay does, sets the attribute `innermost`, so that budgets still apply.
+    """
     earlier = _interceptors.get()
-    place = _place.get() if earlier else ("", count())
-    with _bridge.bound(_place, place), _bridge.bound(_interceptors, (*earlier, interceptor)):
+    chain = sorted((*earlier, interceptor), key=lambda one: getattr(one, "innermost", False))
+    with _bridge.bound(_place, _place.get() if earlier else ("", count())), _bridge.bound(_interceptors, (*chain,)):
         yield
+
+
+def place() -> str:
+    """Where the running code is: "" at the top, "4.0." inside effect or branch 4.0."""
+    return _place.get()[0] if _interceptors.get() else ""
 
 
 async def perform(effect: Effect, work: Work[T]) -> T:

@@ -50,11 +50,20 @@ class ChatEnded(Event):
     sender: str
     recipient: str
     stop_reason: StopReason | None  # None when an error ended it
+    error: BaseException | None = None
 
 
 @dataclass(slots=True)
 class ReplyStarted(Event):
     agent: str
+
+
+@dataclass(slots=True)
+class ReplyEnded(Event):
+    """Follows every `ReplyStarted`, however the reply went."""
+
+    agent: str
+    error: BaseException | None = None
 
 
 @dataclass(slots=True)
@@ -134,6 +143,15 @@ class ContextTrimmed(Event):
     agent: str
     model: str
     dropped: int
+
+
+@dataclass(slots=True)
+class ToolCalled(Event):
+    """A model's call is taken up. `ToolStarted` follows only if it really runs."""
+
+    agent: str
+    name: str
+    call_id: str | None = None
 
 
 @dataclass(slots=True)

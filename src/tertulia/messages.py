@@ -22,6 +22,9 @@ class Origin:
     code_ran: bool = False
     announced: bool = False
 
+    def __deepcopy__(self, memo: object) -> "Origin":
+        return self  # a copy of a message is still that message, and its code runs once
+
 
 class Message(dict[str, Any]):
     """A dict that equals and serialises like any other, with its `Origin` on the side."""

@@ -1,5 +1,6 @@
 """Keeps keys out of reprs and messages, and remembers which files hold them."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,7 +9,10 @@ from typing import Any
 _SECRET_NAME = re.compile(r"(key|token|secret|password|credentials|headers|query)$", re.IGNORECASE)
 _SCHEMAS = ("tools", "functions", "response_format", "context")  # a property called "key" is no secret
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?\S*")
+_URL_VALUES = re.compile(r"(?<==)[^&]+|(?<=:)[^:/@]+(?=@)")
+_KEY_LIKE = re.compile(r"(?=\S*\d)(?!http|/)\S{12,}")  # not a placeholder such as "ollama", a media type or a path
 _hidden: set[Path] = set()
+_known: set[str] = set()
 
 
 class Secret(str):
@@ -27,9 +31,10 @@ def masked(value: Any, secret: bool = False) -> Any:
             key: item if key in _SCHEMAS else masked(item, secret or bool(_SECRET_NAME.search(str(key))))
             for key, item in value.items()
         }
-    if isinstance(value, list):
-        return [masked(item, secret) for item in value]
+    if type(value) in (list, tuple):
+        return type(value)(masked(item, secret) for item in value)
     if isinstance(value, str) and (secret or (value.startswith("http") and _URL_SECRETS.search(value))):
+        _known.update(filter(_KEY_LIKE.fullmatch, secrets_in(Secret(value))))
         return Secret(value)
     return value
 
@@ -39,9 +44,16 @@ def secrets_in(config: Any) -> Iterator[str]:
     if isinstance(config, Secret):
         yield config
         yield config.rpartition(" ")[2]  # the token of "Bearer TOKEN"
+        yield from _URL_VALUES.findall(config) if config.startswith("http") else ()
     elif isinstance(config, dict | list):
         for item in config.values() if isinstance(config, dict) else config:
             yield from secrets_in(item)
+
+
+def known() -> list[str]:
+    """Every credential that this process has been given, longest first."""
+    exported = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
+    return sorted({*_known, *filter(_KEY_LIKE.fullmatch, exported)}, key=len, reverse=True)
 
 
 def scrub(text: str, secrets: Iterable[str]) -> str:

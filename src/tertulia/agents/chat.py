@@ -6,8 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from tertulia import effects, events
-from tertulia._bridge import bound
+from tertulia import _bridge, effects, events
 from tertulia.agents import seats
 from tertulia.agents.budget import Budget, BudgetSpent, Meter
 from tertulia.messages import Json, Source, calls_in, text_of
@@ -28,6 +27,9 @@ class Chat:
     user: Any = None  # in a team's turn: the chat ends when the floor returns to this agent
     closer: Any = None  # in a team's turn: this agent's closing TERMINATE ends the chat
     members: Sequence[Any] = ()
+    given: Any = None  # the opening as the program passed it, before carryover or a message function added to it
+    outer: "Chat | None" = field(default_factory=lambda: current_chat.get())
+    is_async: bool = field(default_factory=_bridge.is_async)  # a sync override does not change the chat's style
     stop_reason: events.StopReason | None = None
     ledger: Ledger = field(default_factory=Ledger)
     human_input: list[str] = field(default_factory=list)
@@ -62,11 +64,12 @@ class Chat:
         """Run `talk` as this chat."""
         with ExitStack() as stack:
             stack.enter_context(await seats.take(self.sender, self.recipient))
-            stack.enter_context(bound(current_chat, self))
-            stack.enter_context(bound(events.muted, self.silent or events.muted.get()))
+            stack.enter_context(_bridge.bound(current_chat, self))
+            stack.enter_context(_bridge.bound(events.muted, self.silent or events.muted.get()))
             stack.enter_context(events.subscribe(self._count))
             meter = stack.enter_context(Meter(self.budget).running()) if self.budget else None
             events.emit(events.ChatStarted(self.sender.name, self.recipient.name))
+            failure = None
             try:
                 await talk()
                 self.stop("no_reply")
@@ -77,9 +80,10 @@ class Chat:
                         return
                 elif not isinstance(error, Exception):
                     self.stop("cancelled")
+                failure = error
                 raise
             finally:
-                events.emit(events.ChatEnded(self.sender.name, self.recipient.name, self.stop_reason))
+                events.emit(events.ChatEnded(self.sender.name, self.recipient.name, self.stop_reason, failure))
 
     def _count(self, event: events.Event) -> None:
         if isinstance(event, events.ModelCalled):
@@ -89,7 +93,7 @@ class Chat:
 current_chat: ContextVar[Chat | None] = ContextVar("chat", default=None)
 
 
-async def in_a_chat(sender: Any, recipient: Any, talk: effects.Work[None]) -> None:
+async def in_a_chat(sender: Any, recipient: Any, talk: effects.Work[None], given: Any = None) -> None:
     """Talk that starts with a bare `send` is a chat too."""
     chat = current_chat.get()
-    await (talk() if chat and chat.is_between(sender, recipient) else Chat(sender, recipient).hold(talk))
+    await (talk() if chat and chat.is_between(sender, recipient) else Chat(sender, recipient, given=given).hold(talk))

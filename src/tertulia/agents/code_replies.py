@@ -74,7 +74,7 @@ async def generate_code_execution_reply(
     self: AgentState, messages: list[Json] | None = None, sender: Agent | None = None, config: Any = None
 ) -> replies.Verdict:
     """Run the blocks of the newest message that has any, in order, until one fails."""
-    found = pending_code(self, replies.history(self, messages, sender))
+    found = pending_code(self, replies.turn_of(self).heard or replies.history(self, messages, sender))
     if found is None:
         return False, None
     (message, blocks), started = found, time.perf_counter()

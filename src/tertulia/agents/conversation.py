@@ -14,8 +14,8 @@ from tertulia.agents.model_replies import PLAIN_TEXT, cache_setting
 from tertulia.agents.result import ChatResult
 from tertulia.agents.state import AgentState, everyone
 from tertulia.agents.termination import ask_person
-from tertulia.errors import InvalidCarryOverType
-from tertulia.messages import TERMINATE, Json, Origin, plain, text_of
+from tertulia.errors import ConfigError, InvalidCarryOverType
+from tertulia.messages import TERMINATE, Json, Origin, origin_of, plain, text_of
 from tertulia.models.cache import AbstractCache
 from tertulia.models.entry import Call
 
@@ -56,16 +56,19 @@ async def converse(
     summary_args: Json | None = None,
 ) -> ChatResult:
     sender, recipient = chat.sender, chat.recipient
+    chat.given = message
     _check(chat, summary_method)
     result = ChatResult(chat_history=[], summary="", cost=chat.ledger, human_input=chat.human_input)
 
     async def talk() -> None:
+        is_cut_short = True
         try:
             sender._prepare_chat(recipient, clear_history, reply_at_receive=max_turns is None)
             await _exchange(chat, await _opening(chat, message, context), max_turns)
+            is_cut_short = False
         finally:  # while the seat is still ours
             result.chat_history = plain(sender._oai_messages[recipient])
-            result.summary = _last_words(chat) if summary_method else ""
+            result.summary = _last_words(chat, is_cut_short) if summary_method else ""
         if summary_method == "reflection_with_llm":
             result.summary = await _reflection(chat, summary_args or {})
         elif callable(summary_method):
@@ -95,6 +98,8 @@ def _check(chat: Chat, summary_method: SummaryMethod) -> None:
         for agent in (chat.sender, chat.recipient):
             if isinstance(agent, AgentState):
                 replies.refuse_async_replies(agent)
+    if not isinstance(chat.budget, Budget | None):
+        raise ConfigError(f"budget must be a Budget, such as Budget(usd=0.50), not {chat.budget!r}.")
     if chat.budget:
         chat.budget.check_prices(
             client for agent in everyone(chat.sender, chat.recipient) for client in agent._clients()
@@ -133,18 +138,21 @@ async def generate_init_message(self: AgentState, message: Json | str | None = N
     """The opening message: what was given, or else what the person types, with any carryover."""
     if message is None:
         message = await ask_person(self, ">")
-    carryover = kwargs.get("carryover")
-    if not carryover:
+    items = carried(kwargs.get("carryover"))
+    if not items:
         return message
-    if not isinstance(carryover, str | list):
-        raise InvalidCarryOverType(f"carryover must be a string or a list, not {type(carryover).__name__}.")
-    items = [carryover] if isinstance(carryover, str) else carryover
     context = "\nContext: \n" + "\n".join(str(i.get("content", i) if isinstance(i, dict) else i) for i in items)
     if isinstance(message, str):
         return message + context
     if isinstance(message.get("content"), list):
         return {**message, "content": [{"type": "text", "text": context}, *message["content"]]}
     return {**message, "content": text_of(message) + context}
+
+
+def carried(carryover: Any) -> list[Any]:
+    if not isinstance(carryover or [], str | list):
+        raise InvalidCarryOverType(f"carryover must be a string or a list, not {type(carryover).__name__}.")
+    return [carryover] if carryover and isinstance(carryover, str) else carryover or []
 
 
 def _transcript(chat: Chat) -> list[Json]:
@@ -154,8 +162,10 @@ def _transcript(chat: Chat) -> list[Json]:
     return transcript
 
 
-def _last_words(chat: Chat) -> str:
+def _last_words(chat: Chat, is_cut_short: bool) -> str:
     transcript = _transcript(chat)
+    if is_cut_short:  # the work so far is the last thing that a model wrote, not the prod that followed it
+        transcript = [m for m in transcript if origin_of(m).source == "model" and m.get("content")] or transcript
     return text_of(transcript[-1]).replace(TERMINATE, "") if transcript else ""
 
 

@@ -70,7 +70,7 @@ async def send(
     if request_reply is False:
         return await talk()
     with _bridge.bound(events.muted, bool(silent) or events.muted.get()):
-        return await in_a_chat(self, recipient, talk)
+        return await in_a_chat(self, recipient, talk, message)
 
 
 async def _hand_over(exchange: _Exchange, letter: Letter) -> None:
@@ -146,10 +146,13 @@ def print_received_message(self: AgentState, message: Json | str, sender: Agent)
 
 def _stored(message: Json | str, role: str, author: str, origin: Origin) -> Message:
     """One side's own copy."""
-    if not isinstance(message, str | dict) and not hasattr(message, "__iter__"):
-        raise ValueError(f"A message must be text or a dict, not {type(message).__name__}.")
-    given = as_dict(message)
+    try:
+        given = as_dict(message)
+    except (TypeError, ValueError):
+        raise ValueError(f"A message must be text or a dict, not {type(message).__name__}.") from None
     stored = Message.of({key: given[key] for key in _KEPT if given.get(key) is not None}, origin)
+    if not stored.get("tool_calls", True):
+        del stored["tool_calls"]
     if calls_in(stored):
         stored.setdefault("content", None)
         stored["role"] = "assistant"

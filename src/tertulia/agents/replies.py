@@ -12,7 +12,7 @@ from tertulia.agents.chat import current_chat
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
 from tertulia.errors import SenderRequired
-from tertulia.messages import Json, Message, Source, origin_of
+from tertulia.messages import Json, Message, Source, origin_of, plain
 
 Reply = str | Json | None
 Verdict = tuple[bool, Reply]  # whether it is final, and the reply
@@ -37,6 +37,7 @@ class Turn:
     reply: Reply = None
     source: Source = "program"
     declined: events.StopReason = "no_reply"
+    heard: list[Json] | None = None  # the history before transforms, which shape only what a model reads
 
 
 _turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
@@ -46,8 +47,13 @@ async def take_turn(agent: Any, brief: Brief | None = None, **arguments: Any) ->
     _bridge.check_cancelled()
     events.emit(events.ReplyStarted(agent.name))
     turn = Turn(agent, brief)
-    with _bridge.bound(_turn, turn):
-        turn.reply = await _bridge.route(agent, "generate_reply", **arguments)
+    try:
+        with _bridge.bound(_turn, turn):
+            turn.reply = await _bridge.route(agent, "generate_reply", **arguments)
+    except BaseException as error:
+        events.emit(events.ReplyEnded(agent.name, error))
+        raise
+    events.emit(events.ReplyEnded(agent.name))
     return turn
 
 
@@ -80,7 +86,7 @@ async def generate_reply(
         core = _bridge.core_of(function)
         if function is entry.get("placeholder") or (core or function) in excluded:
             continue
-        if not core and not _bridge.is_async() and iscoroutinefunction(function):
+        if not core and iscoroutinefunction(function) and not _runs_async_parts(self):
             continue
         if _matches(entry["trigger"], sender):
             verdict = await _bridge.call(function, self, messages=messages, sender=sender, config=entry["config"])
@@ -94,6 +100,12 @@ async def generate_reply(
         turn_of(self).declined = "terminated"
         return None
     return self._default_auto_reply
+
+
+def _runs_async_parts(agent: AgentState) -> bool:
+    """They run throughout an async chat, even beneath a sync override."""
+    chat = current_chat.get()
+    return _bridge.is_async() or (chat is not None and chat.is_async and chat.includes(agent))
 
 
 def _matches(trigger: Any, sender: Agent | None) -> bool:
@@ -183,7 +195,7 @@ def register_hook(self: AgentState, hookable_method: str, hook: Callable[..., An
 
 def hooks_of(agent: AgentState, name: str) -> list[Callable[..., Any]]:
     hooks = agent.hook_lists
-    return hooks[name] + hooks[f"a_{name}"] if _bridge.is_async() else hooks[name]
+    return hooks[name] + hooks[f"a_{name}"] if hooks[f"a_{name}"] and _runs_async_parts(agent) else hooks[name]
 
 
 async def _after_hooks(agent: AgentState, stored: list[Json]) -> list[Json]:
@@ -191,7 +203,7 @@ async def _after_hooks(agent: AgentState, stored: list[Json]) -> list[Json]:
     on_all = hooks_of(agent, "process_all_messages_before_reply")
     if not stored or not (on_last or on_all):
         return stored
-    messages: list[Json] = [Message.of(message, origin_of(message)) for message in stored]
+    messages: list[Json] = [Message.of(plain(message), origin_of(message)) for message in stored]
     last = messages[-1]
     content = last.get("content")
     if isinstance(content, str | list) and content != "exit" and not last.keys() & {"function_call", "context"}:

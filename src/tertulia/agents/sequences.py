@@ -8,6 +8,7 @@ from typing import Any
 
 from tertulia import _bridge, effects, events
 from tertulia.agents import replies, seats
+from tertulia.agents.conversation import carried
 from tertulia.agents.protocol import Agent
 from tertulia.agents.result import ChatResult
 from tertulia.agents.state import AgentState
@@ -74,9 +75,8 @@ def _sorted(chat_queue: list[Json]) -> list[Json]:
 
 
 async def _run(entry: Json, earlier: dict[int, ChatResult]) -> ChatResult:
-    own = entry.get("carryover") or []
     summaries = [result.summary for index, result in earlier.items() if index not in (entry.get(_EXCLUDED) or ())]
-    carryover = [*([own] if isinstance(own, str) else own), *summaries]
+    carryover = [*carried(entry.get("carryover")), *summaries]
     if not entry.get("silent"):
         events.emit(events.ChatQueued())
     # An override written for AutoGen 0.1 returns nothing.

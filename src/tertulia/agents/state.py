@@ -13,7 +13,7 @@ from tertulia.io import IOStream, printable
 from tertulia.messages import TERMINATE, Json, text_of
 from tertulia.models.cache import AbstractCache
 from tertulia.models.providers.custom import ModelClient
-from tertulia.models.wrapper import OpenAIWrapper
+from tertulia.models.wrapper import OpenAIWrapper, checked_entries
 from tertulia.tools import Tool
 
 HOOKS = ("process_last_received_message", "process_all_messages_before_reply", "process_message_before_send")
@@ -47,6 +47,12 @@ class AgentState:
             raise ConfigError(f"An agent's name must be text that is not blank, not {name!r}.")
         if str(human_input_mode).upper() not in INPUT_MODES:
             raise ConfigError(f"human_input_mode must be one of {', '.join(INPUT_MODES)}, not {human_input_mode!r}.")
+        if not (is_termination_msg is None or callable(is_termination_msg)):
+            raise ConfigError(
+                'is_termination_msg must be a function, like lambda message: "DONE" in message["content"].'
+            )
+        if not isinstance(max_consecutive_auto_reply, int | float | None):
+            raise ConfigError(f"max_consecutive_auto_reply must be a number, not {max_consecutive_auto_reply!r}.")
         self._name, self.silent = name, silent
         self._oai_system_message: list[Json] = [{"content": system_message, "role": "system"}]
         self._oai_messages: dict[Any, list[Json]] = defaultdict(list, chat_messages or {})
@@ -259,7 +265,7 @@ def everyone(*agents: Any) -> list[AgentState]:
 
 def gather_usage_summary(agents: Iterable[Any]) -> Json:
     """What these agents have used since they were made or reset."""
-    clients = dict.fromkeys(filter(None, (getattr(agent, "client", None) for agent in agents)))
+    clients = dict.fromkeys(c for agent in agents if isinstance(agent, AgentState) for c in agent._clients() if c)
     return usage.merged({usage.TOTAL: c.total_usage_summary, usage.ACTUAL: c.actual_usage_summary} for c in clients)
 
 
@@ -268,13 +274,13 @@ def _own_copy(config: Any) -> Any:
         return False
     if not hasattr(config, "keys"):
         raise ConfigError('llm_config must be a dict, False or None. A list of entries goes under "config_list".')
-    entries = config.get("config_list")
-    is_blank = isinstance(entries, list) and len(entries) == 1 and entries[0].get("model", config.get("model")) == ""
+    entries = checked_entries(config.get("config_list"))
+    is_blank = len(entries) == 1 and entries[0].get("model", config.get("model")) == ""
     if not config or is_blank or config.get("model") == "":
         raise ConfigError('llm_config names no model. Give it "model" or "config_list", or pass False for no model.')
     try:
         # A client holds connections and locks, so it is shared and not copied.
-        shared = {id(c["http_client"]): c["http_client"] for c in (config, *(entries or ())) if "http_client" in c}
+        shared = {id(c["http_client"]): c["http_client"] for c in (config, *entries) if "http_client" in c}
         return secrets.masked(copy.deepcopy(dict(config), shared))
     except TypeError as error:
         raise TypeError(f"llm_config is copied, so each object in it must allow copy.deepcopy: {error}") from error

@@ -30,7 +30,8 @@ async def check_termination_and_human_reply(
     self: AgentState, messages: list[Json] | None = None, sender: Agent | None = None, config: Any = None
 ) -> replies.Verdict:
     """Stop on a termination message or at the reply limit, and let the person answer where the input mode says so."""
-    messages = replies.history(self, messages, sender)
+    turn = replies.turn_of(self)
+    messages = turn.heard or replies.history(self, messages, sender)
     last, mode, counter = messages[-1] if messages else {}, self.human_input_mode, self._consecutive_auto_reply_counter
     if is_answered := replies.has_the_floor_back(self) and not _has_work(self, messages):
         mode = "NEVER"  # the user's answer is the next `ask`
@@ -41,7 +42,7 @@ async def check_termination_and_human_reply(
     if asks and not typed:
         events.emit(events.InputSkipped(self.name))
 
-    turn, is_exit = replies.turn_of(self), typed.strip().lower() == "exit"
+    is_exit = typed.strip().lower() == "exit"
     if is_exit or (not typed and (is_over or (at_limit and not asks))):
         counter[sender] = 0
         turn.declined = "exit" if is_exit else "terminated" if is_over or is_answered else "max_auto_reply"

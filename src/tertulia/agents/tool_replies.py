@@ -7,11 +7,12 @@ from typing import Any
 
 from tertulia import _bridge, effects, events
 from tertulia.agents import replies
+from tertulia.agents.chat import current_chat
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
 from tertulia.agents.termination import ask_person
 from tertulia.messages import Json, text_of
-from tertulia.tools import Tool, parse_arguments
+from tertulia.tools import Tool, is_marked, parse_arguments
 
 
 async def generate_function_call_reply(
@@ -22,7 +23,7 @@ async def generate_function_call_reply(
     if not messages or not messages[-1].get("function_call"):
         return False, None
     call = messages[-1]["function_call"]
-    (result,) = await run_calls(self, [call])
+    (result,) = await run_calls(self, [{"function": call}])
     return True, {"name": call.get("name"), "role": "function", "content": result}
 
 
@@ -34,7 +35,7 @@ async def generate_tool_calls_reply(
     calls = messages[-1].get("tool_calls") if messages else None
     if not calls:
         return False, None
-    results = await run_calls(self, [call.get("function") or {} for call in calls])
+    results = await run_calls(self, calls)
     responses = [
         {"tool_call_id": call.get("id"), "role": "tool", "content": result}
         for call, result in zip(calls, results, strict=True)
@@ -43,8 +44,8 @@ async def generate_tool_calls_reply(
 
 
 async def run_calls(agent: AgentState, calls: list[Json]) -> list[str]:
-    """The result of each `{name, arguments}`. A person is asked one thing at a time, before anything runs."""
-    refusals = [await _refusal(agent, call) for call in calls]
+    """The result of each `{id, function}`. A person is asked one thing at a time, before anything runs."""
+    refusals = [await _refusal(agent, call.get("function") or {}) for call in calls]
     works = [partial(_result_of, agent, call) for call, refusal in zip(calls, refusals, strict=True) if not refusal]
     results = iter(await effects.together(works))
     replies.turn_of(agent).source = "tool"
@@ -52,25 +53,29 @@ async def run_calls(agent: AgentState, calls: list[Json]) -> list[str]:
 
 
 async def _refusal(agent: AgentState, call: Json) -> str | None:
-    if not getattr(agent._function_map.get(call.get("name", "")), "needs_approval", False):
+    if not is_marked(agent._function_map.get(call.get("name", "")), "needs_approval"):
         return None
     about = f"{call['name']}({call.get('arguments') or ''})"
     prompt = f"Run {about}? Type yes to allow it, or say what to do instead: "
     answer = (await ask_person(agent, prompt, about, approval=True)).strip()
     if answer.lower().rstrip(".!") in ("y", "yes"):
         return None
+    if answer.lower() == "exit" and (chat := current_chat.get()):
+        chat.stop("exit")
     reason = f" They said: {answer}" if answer.lower() not in ("", "n", "no", "exit") else ""
     return f"Error: The person did not allow this call, so it was not run.{reason}"
 
 
-async def _result_of(agent: AgentState, call: Json) -> str:
+async def _result_of(agent: AgentState, tool_call: Json) -> str:
+    call = tool_call.get("function") or {}
     name, arguments, started = call.get("name", ""), call.get("arguments", ""), time.perf_counter()
-    is_idempotent = getattr(agent._function_map.get(name), "idempotent", False)
+    is_idempotent = is_marked(agent._function_map.get(name), "idempotent")
 
     async def run() -> Json:
         succeeded, message = await _bridge.route(agent, "execute_function", call)
         return {"succeeded": bool(succeeded), "content": text_of(message)}
 
+    events.emit(events.ToolCalled(agent.name, name, tool_call.get("id")))
     try:
         effect = effects.Effect("tool", agent.name, {"name": name, "arguments": arguments}, is_idempotent)
         result = await effects.perform(effect, run)

@@ -66,7 +66,7 @@ class GroupChatManager(ConversableAgent):
         return [*self._groupchat.agents, *self._consulted]
 
     def _clients(self) -> Iterable[Any]:
-        return [self._groupchat._selector_client(self)]
+        return [self._groupchat._selector_client(self), self.client]
 
     def _prepare_chat(
         self, recipient: Any, clear_history: bool, prepare_recipient: bool = True, reply_at_receive: bool = True

@@ -7,6 +7,7 @@ from tertulia.io.streams import IOStream, printable
 from tertulia.messages import Json, text_of
 
 logger = logging.getLogger("tertulia")
+_mid_line: set[int] = set()  # the ids of streams on which a reply is arriving
 
 
 def show(event: events.Event) -> None:
@@ -18,13 +19,22 @@ def show(event: events.Event) -> None:
         return
     elif isinstance(event, events.Token):
         if event.choice == 0 and not events.tokens_wanted.get():  # else they are for whoever asked for them
-            _write(event.text, end="")
+            _write(event.text, end="", ends_line=False)
+    elif isinstance(event, events.ModelCalled) and not event.agent:  # no message will follow to end the line
+        _write("", end="", ends_line=True)
     elif line := _status(event):
         _write(line)
 
 
-def _write(text: str, end: str = "\n") -> None:
-    IOStream.get_default().print(printable(text), end=end, flush=True)
+def _write(text: str, end: str = "\n", ends_line: bool = True) -> None:
+    stream = IOStream.get_default()
+    if not ends_line:
+        _mid_line.add(id(stream))
+    elif id(stream) in _mid_line:
+        _mid_line.discard(id(stream))
+        text = f"\n{text}"
+    if text:
+        stream.print(printable(text), end=end, flush=True)
 
 
 def _status(event: events.Event) -> str | None:

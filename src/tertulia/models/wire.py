@@ -71,6 +71,8 @@ def _cleaned(message: Json) -> Json:
         "tool_calls" in clean or "function_call" in clean
     ):
         clean["content"] = NUDGE if role == "user" else _SILENCE
+    elif role != "user" and isinstance(content, list) and any(part.get("type") == "image_url" for part in content):
+        clean["content"] = text_of(clean)  # only a user's turn may hold an image
     return clean
 
 

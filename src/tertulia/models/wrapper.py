@@ -1,5 +1,6 @@
 """`OpenAIWrapper`: a config list behind one call."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, repeat
@@ -15,9 +16,11 @@ from tertulia.models.defaults import FIND_A_MODEL, default_model
 from tertulia.models.entry import Call, Entry
 from tertulia.models.failures import is_model_failure
 from tertulia.models.providers.custom import Custom, ModelClient, as_message
-from tertulia.models.settings import NEVER_SENT, PROVIDER_KEYS, instantiate, modernised
+from tertulia.models.settings import NEVER_SENT, PROVIDER_KEYS, instantiate, merged, modernised
 
 _MAKES_ANOTHER_ENTRY = PROVIDER_KEYS | {"model", "price"}
+# Who asks and why, carried past an override of `create`, which knows nothing of it
+_relayed: ContextVar[tuple[Any, Any]] = ContextVar("relayed", default=(None, None))
 
 
 @dataclass
@@ -35,7 +38,7 @@ class Outcome:
             from openai.types import Completion
             from openai.types.chat import ChatCompletion
 
-            response = (Completion if "text" in self.data["choices"][0] else ChatCompletion).construct(**self.data)
+            response = (ChatCompletion if "message" in self.data["choices"][0] else Completion).construct(**self.data)
         response.cost, response.config_id = self.usage.cost or 0.0, self.config_id
         response.pass_filter = self.pass_filter
         return response
@@ -53,8 +56,7 @@ class OpenAIWrapper:
 
     def configure(self, *, config_list: list[Json] | None = None, **base_config: Any) -> None:
         """Replace the settings. Usage and registered model clients stay."""
-        if not isinstance(config_list or [], list | tuple) or not all(isinstance(e, dict) for e in config_list or ()):
-            raise ConfigError('config_list must be a list of dicts, like [{"model": "NAME", "api_key": "KEY"}].')
+        checked_entries(config_list)
         routing = base_config.pop("routing_method", None) or "fixed_order"
         if routing not in ("fixed_order", "round_robin"):
             raise ConfigError(f'routing_method must be "fixed_order" or "round_robin", not {routing!r}.')
@@ -63,8 +65,8 @@ class OpenAIWrapper:
         if config_list is not None and not config_list and not base.get("model"):
             raise ConfigError("config_list is empty. If it was filtered, no entry matched filter_dict.")
         self._given = [
-            Entry(secrets.masked(base | modernised(entry)), f"config_list[{index}]" if config_list else "llm_config")
-            for index, entry in enumerate(config_list or [{}])
+            Entry(secrets.masked(settings), f"config_list[{index}]" if config_list else "llm_config")
+            for index, settings in enumerate(merged(base, config_list or [{}]))
         ]
         for index, entry in enumerate(self._given):
             if custom := self._custom.get((entry.settings.get("model_client_cls", ""), index)):
@@ -89,14 +91,17 @@ class OpenAIWrapper:
 
     async def _create(self, **config: Any) -> Any:
         """Complete `messages` or a `prompt`. The response has `cost`, `config_id` and `pass_filter` too."""
-        return (await self.complete(config, Call(getattr(config.get("agent"), "name", "")))).as_object()
+        wrapper, call = _relayed.get()
+        call = call if wrapper is self else Call(getattr(config.get("agent"), "name", ""))
+        return (await self.complete(config, call)).as_object()
 
     create, a_create = _bridge.twins(_create)
 
     async def reply(self, config: Json, call: Call) -> Json:
         """For the core: the first choice's message, by way of `create` only where that is overridden."""
         if _bridge.overridden(self, "create"):
-            response = await _bridge.route(self, "create", **config)
+            with _bridge.bound(_relayed, (self, call)):
+                response = await _bridge.route(self, "create", **config)
             return as_message(self.extract_text_or_completion_object(response)[0])
         message: Json = (await self.complete(config, call)).data["choices"][0].get("message") or {}
         return message
@@ -171,6 +176,12 @@ class OpenAIWrapper:
                 tokens = f"{row['prompt_tokens']:,} prompt, {row['completion_tokens']:,} completion"
                 lines.append(f"* {model}: {usage.describe({model: row})} ({tokens})")
             IOStream.get_default().print(printable("\n".join(lines)))
+
+
+def checked_entries(config_list: Any) -> list[Json]:
+    if not isinstance(config_list or [], list | tuple) or not all(isinstance(e, dict) for e in config_list or ()):
+        raise ConfigError('config_list must be a list of dicts, like [{"model": "NAME", "api_key": "KEY"}].')
+    return list(config_list or ())
 
 
 def _with_model(entry: Entry) -> list[Entry]:

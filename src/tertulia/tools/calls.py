@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from typing import Any, TypeVar
 
 from tertulia import _bridge
@@ -25,6 +25,13 @@ def needs_approval(function: F) -> F:
     """Mark a tool that runs only after a person says yes, whatever the executor's `human_input_mode`."""
     function.needs_approval = True  # type: ignore[attr-defined]
     return function
+
+
+def is_marked(function: object, mark: str) -> bool:
+    """Looks through wrappers, so that the order of decorators does not matter."""
+    if function is None or getattr(function, mark, False):
+        return function is not None
+    return is_marked(function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None), mark)
 
 
 def check_name(name: str) -> str:
@@ -48,7 +55,7 @@ def as_json_text(value: Any) -> str:
         return value
     from pydantic_core import to_jsonable_python
 
-    return json.dumps(value, ensure_ascii=False, default=lambda item: to_jsonable_python(item, fallback=str))
+    return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)
 
 
 class Tool:

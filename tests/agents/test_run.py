@@ -1,0 +1,78 @@
+"""What programs for AG2 classic write."""
+
+import asyncio
+
+import openai
+import pytest
+from support import Refuse, proxy, said
+
+from tertulia.testing import Call
+
+
+def double(n: int) -> int:
+    """Double a number."""
+    return 2 * n
+
+
+def test_functions_are_offered_but_not_run_by_their_agent(bot):
+    agent = bot(functions=[double])
+    assert agent.llm_config["tools"][0]["function"]["description"] == "Double a number."
+    assert agent.function_map == {}
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_a_temporary_user_opens_the_chat_and_runs_the_tools(bot, capsys, own):
+    agent = bot(Call("double", n="21"), "It is 42.", functions=[double] if own else None)
+    response = agent.run(message="q", tools=None if own else [double])
+    response.process()
+    assert said(response.messages) == ["q", None, "42", "It is 42."]
+    assert (response.summary, response.last_speaker, response.messages[0]["name"]) == ("It is 42.", "bot", "user")
+    assert response.cost["usage_including_cached_inference"]["bot"]["total_tokens"] == 220
+    assert ("tools" in agent.llm_config) == own
+    assert "bot (to user):" in capsys.readouterr().out
+
+
+def test_events(bot, call, capsys):
+    async def read():
+        response = await agent.a_run(message="q")
+        return [event async for event in response.events], await response.summary
+
+    agent = bot(Call("double", n=2), "Four.", functions=[double])
+    response = agent.run(message="q")
+    events, summary = asyncio.run(read()) if call.is_async else (list(response.events), response.summary)
+    assert [event.type for event in events] == [
+        *("text", "tool_call", "execute_function", "executed_function", "tool_response", "text"),
+        *("termination", "run_completion"),
+    ]
+    assert (events[1].content.tool_calls[0].function.name, events[3].content.content) == ("double", "4")
+    assert summary == events[-1].content.summary == "Four."
+    assert capsys.readouterr().out == ""
+
+
+def test_a_question_is_an_event(bot):
+    response, answers = bot("one", "two").run(message="q", user_input=True), ["more", "exit"]
+    for event in response.events:
+        if event.type == "input_request":
+            event.content.respond(answers.pop(0))
+    assert said(response.messages) == ["q", "one", "more", "two"]
+
+
+def test_with_a_recipient_and_with_history_kept(server, bot):
+    agent = bot("one", "two", "three")
+    assert said(proxy().run(agent, message="q", max_turns=1).messages) == ["q", "one"]
+    agent.run(message="first").process()
+    agent.run(message="second", clear_history=False).process()
+    assert said(server.requests[-1]["messages"])[1:] == ["first", "two", "second"]
+
+
+def test_leaving_the_events_early_frees_the_agents(bot):
+    user, agent = proxy(human_input_mode="ALWAYS"), bot(then="x")
+    for event in user.run(agent, message="q").events:
+        if event.type == "input_request":
+            break
+    assert user.initiate_chat(agent, message="q", max_turns=1).summary == "x"
+
+
+def test_an_error_reaches_the_reader(bot):
+    with pytest.raises(openai.AuthenticationError):
+        list(bot(Refuse(401)).run(message="q").events)
