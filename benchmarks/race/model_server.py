@@ -3,6 +3,7 @@
 /tools-N-MS/v1   calls the tool `add` until the request holds N results, answering each after MS milliseconds
 /speaker/v1      a different 2 kB reply each time
 /selector/v1     names agent_0 to agent_4 in turn
+/stream-N/v1     streams N tokens
 /stats           calls and request bytes for each script since the last look
 """
 
@@ -60,13 +61,25 @@ async def answer(script: str, body: bytes) -> dict:
     }
 
 
+def stream(tokens: int) -> bytes:
+    chunk = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "gpt-4o-mini-2024-07-18"}
+    event = f"data: {json.dumps(chunk | {'choices': [{'index': 0, 'delta': {'content': ' word'}}]})}\n\n".encode()
+    pieces = [event] * tokens + [b"data: [DONE]\n\n", b""]
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+    return head + b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
+
+
 async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
             length = re.search(rb"(?i)content-length: *(\d+)", head)
             body = await reader.readexactly(int(length[1]) if length else 0)
-            raw = json.dumps(await answer(head.split()[1].split(b"/")[1].decode(), body)).encode()
+            script = head.split()[1].split(b"/")[1].decode()
+            if script.startswith("stream"):
+                writer.write(stream(int(script.split("-")[1])))
+                continue
+            raw = json.dumps(await answer(script, body)).encode()
             writer.write(
                 b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s" % (len(raw), raw)
             )

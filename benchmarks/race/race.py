@@ -7,6 +7,7 @@ Each peer is installed into its own environment under .venv-race. Figures are me
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -79,6 +80,8 @@ def run_lap(python, name, race, url):
 
 
 def run(names, races, laps):
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # start-up is timed as users meet it, with bytecode cached
+    subprocess.run([sys.executable, "-m", "compileall", "-q", HERE, HERE.parents[1] / "src"], check=True)
     pythons, results = {name: interpreter(name) for name in names}, defaultdict(list)
     with subprocess.Popen([sys.executable, HERE / "model_server.py"], stdout=subprocess.PIPE, text=True) as server:
         try:

@@ -7,6 +7,7 @@ Retry-After and the exceptions that programs catch remain the SDK's.
 import os
 import re
 from functools import cache, lru_cache
+from io import BytesIO
 from typing import Any, NamedTuple
 from urllib.request import getproxies
 
@@ -64,7 +65,7 @@ class Direct:
         try:
             async with session.post(
                 self._origin + self._prefix + path,
-                data=content,
+                data=content if len(content) < 2**20 else BytesIO(content),  # aiohttp warns of big bytes
                 headers=self._headers,
                 timeout=aiohttp.ClientTimeout(sock_connect=connect, sock_read=read),
                 ssl=_tls() if self._origin.startswith("https") else True,
