@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from tertulia.messages import Json, calls_in
@@ -78,17 +78,19 @@ def known_window(model: str) -> int | None:
     return None
 
 
-_counted: dict[int, int] = {}  # by hash, so that no text is kept alive; a string remembers its own hash
+# A history is weighed on every turn, so each text is scanned only the first time. Hashes keep no text alive.
+_known: dict[object, int] = {}
+
+
+def _keep(key: object, number: int) -> int:
+    if len(_known) > 200_000:
+        _known.clear()
+    _known[key] = number
+    return number
 
 
 def text_tokens(text: str) -> int:
-    """A history is weighed on every turn, so each text is scanned only the first time."""
-    count = _counted.get(hash(text))
-    if count is None:
-        if len(_counted) > 100_000:
-            _counted.clear()
-        count = _counted[hash(text)] = _PIECE.subn("", text)[1]
-    return count
+    return _known.get(hash(text)) or _keep(hash(text), _PIECE.subn("", text)[1])
 
 
 def content_tokens(content: Any) -> int:
@@ -106,6 +108,8 @@ def call_tokens(message: Mapping[str, Any]) -> int:
 def body_tokens(message: Mapping[str, Any]) -> int:
     """What a message says, calls and results included. A tool message's content only repeats its results."""
     results = message.get("tool_responses") or ()
+    if not (results or "tool_calls" in message or "function_call" in message):
+        return content_tokens(message.get("content"))
     own = 0 if results and message.get("role") == "tool" else content_tokens(message.get("content"))
     return own + call_tokens(message) + sum(content_tokens(result.get("content")) for result in results)
 
@@ -115,8 +119,21 @@ def message_tokens(message: Mapping[str, Any]) -> int:
     return _FRAME + 1 + (text_tokens(name) + 1 if name else 0) + body_tokens(message)
 
 
+def reaches(messages: list[Json], count: int) -> bool:
+    """Whether the messages say at least this much. It stops counting once they do."""
+    return count <= 0 or any(total >= count for total in accumulate(map(body_tokens, messages)))
+
+
+def savings(before: list[Json], after: list[Json]) -> tuple[str, bool]:
+    """A transform's log."""
+    old, new = sum(map(body_tokens, before)), sum(map(body_tokens, after))
+    return f"Kept about {new:,} of {old:,} tokens.", new < old
+
+
 def first_tokens(text: str, count: int) -> str:
     """The start of a text, at most `count` tokens long."""
     while text_tokens(text) > count:  # a cut can split the last piece in two
-        text = text[: next(islice(_PIECE.finditer(text), max(count, 0), None)).start()]
+        key = (hash(text), count)
+        end = _known.get(key) or _keep(key, next(islice(_PIECE.finditer(text), count, None)).start())
+        text = text[:end]
     return text

@@ -1,0 +1,69 @@
+"""`TransformMessages`: what a model reads is a view of the history, and the history stays whole."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tertulia import _bridge, events
+from tertulia.agents import replies
+from tertulia.context import history, limiters, rewriters
+from tertulia.errors import ConfigError
+from tertulia.messages import Json
+
+_HOOK = "process_all_messages_before_reply"
+_OURS = (limiters.__name__, rewriters.__name__)  # their transforms change nothing in place, so need no copy
+
+
+class MessageTransform(Protocol):
+    def apply_transform(self, messages: list[Json]) -> list[Json]: ...
+
+    def get_logs(self, pre_transform_messages: list[Json], post_transform_messages: list[Json]) -> tuple[str, bool]:
+        """A line about what changed, and whether anything did."""
+
+
+class TransformMessages:
+    """Applies transforms in order before each reply. A leading system message is set aside."""
+
+    def __init__(self, *, transforms: Iterable[MessageTransform] = (), verbose: bool = True) -> None:
+        self._transforms, self._verbose = list(transforms), verbose
+        for transform in self._transforms:
+            if isinstance(transform, type) or not hasattr(transform, "apply_transform"):
+                raise ConfigError(f"A transform is an object with apply_transform(messages), not {transform!r}.")
+
+    def add_to_agent(self, agent: Any) -> None:
+        earlier = [getattr(hook, "__self__", None) for hook in agent.hook_lists[_HOOK]]
+        is_first = not any(isinstance(owner, _Attachment) for owner in earlier)
+        agent.register_hook(_HOOK, _Attachment(self, agent, is_first).hook)
+
+    async def _transform(self, messages: list[Json]) -> list[Json]:
+        aside = 1 if messages and messages[0].get("role") == "system" else 0
+        system, before = messages[:aside], messages[aside:]
+        for transform in self._transforms:
+            given = before if type(transform).__module__ in _OURS else history.copied(before)
+            after = await _bridge.call(transform.apply_transform, given)
+            if not isinstance(after, list):
+                raise TypeError(f"{type(transform).__name__}.apply_transform must return a list, not {after!r}.")
+            if self._verbose and not events.muted.get() and hasattr(transform, "get_logs"):
+                text, had_effect = transform.get_logs(before, after)
+                if had_effect:
+                    events.emit(events.Notice(text))
+            before = after
+        return system + before
+
+    _transform_messages = _bridge.twins(_transform)[0]
+
+
+@dataclass
+class _Attachment:
+    transforms: TransformMessages
+    agent: Any
+    is_first: bool
+
+    async def _hook(self, messages: list[Json]) -> list[Json]:
+        if self.is_first:  # so that no cut hides a TERMINATE, or breaks code that is about to run
+            replies.turn_of(self.agent).heard = messages
+        with _bridge.bound(events.muted, bool(self.agent.silent) or events.muted.get()):
+            view: list[Json] = await _bridge.inline(self.transforms._transform_messages, messages)
+        return view
+
+    hook = _bridge.twins(_hook)[0]
