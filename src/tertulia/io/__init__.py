@@ -3,7 +3,8 @@
 from tertulia import events
 from tertulia.io import transcript
 from tertulia.io.streams import InputStream, IOConsole, IOStream, OutputStream, printable
+from tertulia.io.websockets import IOWebsockets
 
-__all__ = ["IOConsole", "IOStream", "InputStream", "OutputStream", "printable"]
+__all__ = ["IOConsole", "IOStream", "IOWebsockets", "InputStream", "OutputStream", "printable"]
 
 events.everywhere.append(transcript.show)

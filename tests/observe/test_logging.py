@@ -1,0 +1,137 @@
+import asyncio
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from autogen.logger.base_logger import BaseLogger
+from support import Refuse, proxy, said
+
+from autogen import runtime_logging
+from tertulia import AssistantAgent, secrets
+from tertulia.testing import Call, ScriptedModel
+
+
+@pytest.fixture(autouse=True)
+def _stopped():
+    yield
+    runtime_logging.stop()
+
+
+def rows(table, dbname="logs.db"):
+    with closing(sqlite3.connect(dbname)) as db:
+        db.row_factory = sqlite3.Row
+        return [dict(row) for row in db.execute(f"SELECT * FROM {table}")]
+
+
+def chat(call, llm_config, tool=lambda at: f"saw {at}"):
+    agent = AssistantAgent("a", llm_config=llm_config)
+    return call(proxy(function_map={"look": tool}).initiate_chat, agent, message="task", max_turns=2, silent=True)
+
+
+def test_sqlite(server, call):
+    session = runtime_logging.start()
+    chat(call, server.model("m", Call("look", at="x"), "done", price=[1, 2]))
+    runtime_logging.log_event("me", "checked", score=3, query="by eye")
+    assert runtime_logging.get_connection().execute("SELECT count(*) FROM agents").fetchone() == (2,)
+    runtime_logging.stop()
+    assert (runtime_logging.logging_enabled(), runtime_logging.get_connection()) == (False, None)
+
+    _, last = rows("chat_completions")
+    assert json.loads(last["request"])["messages"][-1]["content"] == "saw x"
+    assert json.loads(last["response"])["usage"]["total_tokens"] == 110
+    assert (last["session_id"], last["source_name"], last["is_cached"]) == (session, "a", 0)
+    assert last["cost"] == pytest.approx(0.12)
+    assert last["start_time"] < last["end_time"]
+    assert last["wrapper_id"] == rows("agents")[0]["wrapper_id"] == rows("oai_wrappers")[0]["wrapper_id"]
+    assert last["client_id"] == rows("oai_clients")[0]["client_id"]
+    assert [(r["function_name"], r["args"], r["returns"]) for r in rows("function_calls")] == [
+        ("look", '{"at": "x"}', '"saw x"')
+    ]
+    names = [row["event_name"] for row in rows("events")]
+    assert (names.count("received_message"), names.count("reply_func_executed")) == (4, 3)
+    assert json.loads(rows("events")[-1]["json_state"]) == {"score": 3, "query": "by eye"}
+    assert rows("version") == [{"id": 1, "version_number": 1}]
+
+
+def test_json_lines(server, call):
+    runtime_logging.start(logger_type="file", config={"filename": "my.log"})
+    chat(call, server.model("m", "one\ntwo", "done"))
+    lines = [json.loads(line) for line in Path("autogen_logs/my.log").read_text().splitlines()]
+    calls = [line for line in lines if line["table"] == "chat_completions"]
+    assert [c["response"]["choices"][0]["message"]["content"] for c in calls] == ["one\ntwo", "done"]
+    assert {(line["version"], line.get("cost")) for line in lines} == {(1, None)}
+
+
+@pytest.mark.parametrize(("kind", "path"), [("sqlite", "logs.db"), ("file", "autogen_logs/runtime.log")])
+def test_no_secret_is_logged_and_the_log_is_private(server, call, kind, path):
+    runtime_logging.start(logger_type=kind)
+    config = server.model(
+        "m",
+        Call("look", at="x"),
+        Refuse(401, "Bad: sk-canary-0123456789, Bearer canary-header-1, canary-body-1"),
+        default_headers={"Authorization": "Bearer canary-header-1"},
+        extra_body={"auth": {"token": "canary-body-1"}},
+        default_query={"sig": "canary-query-1"},
+    )
+    AssistantAgent("b", llm_config=server.model("m", base_url=server.url.replace("//", "//me:canary-password-1@")))
+    with pytest.raises(Exception, match="401"):
+        chat(call, config, tool=lambda at: f"{config['api_key']} and canary-header-1 were refused")
+    runtime_logging.log_event("me", "config", config=config)
+    runtime_logging.stop()
+    logged = Path(path).read_bytes()
+    assert b"The key was refused" in logged
+    assert b"canary" not in logged
+    assert Path(path).resolve() in secrets.hidden_paths()
+    assert Path(path).stat().st_mode & 0o077 == 0
+
+
+def test_many_threads(server):
+    runtime_logging.start()
+
+    def one():
+        chat(lambda method, *a, **k: method(*a, **k), ScriptedModel("one", "two").llm_config)
+
+    async def many():
+        await asyncio.gather(*(asyncio.to_thread(one) for _ in range(20)))
+
+    asyncio.run(many())
+    assert len(rows("chat_completions")) == 40
+
+
+def test_a_logger_of_your_own_may_fail(call, caplog):
+    class Mine(BaseLogger):
+        heard = []
+
+        def log_function_use(self, source, function, args, returns):
+            self.heard.append((source.name, function.__name__, args, returns))
+
+        def log_event(self, source, name, **kwargs):
+            kwargs.get("message", {}).clear()
+            raise OSError("disk full")
+
+    runtime_logging.start(Mine())
+    result = chat(call, ScriptedModel(Call("look", at="x"), "done").llm_config)
+    assert said(result) == ["task", None, "saw x", "done"]
+    assert Mine.heard == [("user", "look", {"at": "x"}, "saw x")]
+    assert caplog.messages == ["Mine failed, so its record has gaps. OSError: disk full"]
+
+
+def test_a_second_start_replaces_the_first():
+    sessions = [runtime_logging.start(), runtime_logging.start()]
+    runtime_logging.log_event("me", "once")
+    assert [row["session_id"] for row in rows("events")] == sessions[1:]
+
+
+def test_an_unusable_log_is_refused_at_once():
+    with pytest.raises(ValueError, match="logger_type"):
+        runtime_logging.start(logger_type="paper")
+    Path("notes.db").write_text("not a database, but somebody's notes")
+    with pytest.raises(ValueError, match="not a database"):
+        runtime_logging.start(config={"dbname": "notes.db"})
+    runtime_logging.start()
+    runtime_logging.get_connection().execute("UPDATE version SET version_number = 2")
+    with pytest.raises(ValueError, match="version 2"):
+        runtime_logging.start()
+    assert not runtime_logging.logging_enabled()
