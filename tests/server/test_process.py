@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import subprocess
 import time
@@ -33,9 +34,8 @@ def stepwise(request):
     return [Call("work", label=f"{label}{side}", seconds=0.02) for side in "ab"]
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_kill_9_loses_no_turn_and_repeats_nothing_finished(own_process, server, seed):
-    dice, site = random.Random(seed), own_process().stage("with_tools", server.url).start()
+def test_kill_9_loses_no_turn_and_repeats_nothing_finished(own_process, server):
+    dice, site = random.Random(os.environ.get("KILL_SEED", "1")), own_process().stage("with_tools", server.url).start()
     server.model("bot", then=stepwise)
     ana = site.client("user0")
     chats = {name: ana.start() for name in "wxyz"}

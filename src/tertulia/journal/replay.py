@@ -46,7 +46,7 @@ class Journal:
     def __init__(self, attempt: Attempt, state: State) -> None:
         self._attempt, self._state, self._entries = attempt, state, attempt.entries
         self._met = {_PROMPTS}
-        self.has_acted = False  # whether a tool or code has run, which cannot be taken back
+        self.has_acted = False  # whether something has run that must not run twice
         # A prompt that holds today's date must read the same when the reply comes tomorrow.
         if _PROMPTS in self._entries:
             state.restore(self._entries[_PROMPTS])
@@ -58,7 +58,7 @@ class Journal:
         known, acts = self._entries.get(effect.key), effect.kind in ("tool", "code")
         self._met.add(effect.key)
         if known:
-            self.has_acted |= acts
+            self.has_acted |= not effect.idempotent
             if any(known[field] != value for field, value in entry.items()):
                 raise Diverged(f"step {effect.key} ({effect.kind}, by {effect.agent}) is not the one on record")
             if "result" in known or "error" in known:
@@ -76,7 +76,7 @@ class Journal:
             raise Waiting(effect, entry)
         if not effect.idempotent:  # one that may simply run again needs no record of having begun
             await _bridge.call(self._attempt.record, effect.key, entry, False)
-        self.has_acted |= acts
+            self.has_acted = True
         outcome: Json = {}
         try:
             outcome["result"] = await (self._watched(effect, work, outcome) if acts else work())

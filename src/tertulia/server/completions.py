@@ -59,7 +59,7 @@ async def complete(request: CompletionRequest, caller: Calling, service: Serving
     headers = {"X-Conversation-Id": accepted.conversation, "X-Should-Retry": "false"}
     if request.stream:
         chunks = _chunks(service, accepted, head, bool((request.stream_options or {}).get("include_usage")))
-        response = event_stream({"data": data} async for data in chunks)
+        response = event_stream(service, ({"data": data} async for data in chunks))
         response.headers.update(headers)
         return response
     try:

@@ -16,7 +16,7 @@ from tertulia.journal import files
 from tertulia.journal.store import Conversation, Invalid
 from tertulia.messages import Json
 from tertulia.server.access import Calling, RetryKey, Serving, Theirs, for_the_operator
-from tertulia.server.service import GRACE
+from tertulia.server.service import Service
 from tertulia.server.shapes import NewMessage, Page, Reply, Result, Summary, Whole, status_of
 
 router = APIRouter(prefix="/conversations", tags=["Conversations"])
@@ -25,9 +25,8 @@ _LARGEST = 2**31 - 1  # of a number that the store can compare with
 _PICTURES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
 
-def event_stream(events: AsyncIterator[Json]) -> EventSourceResponse:
-    """At shutdown the service ends each stream itself, once the running turns have ended."""
-    return EventSourceResponse(events, sep="\n", send_timeout=60, shutdown_grace_period=GRACE + 10)
+def event_stream(service: Service, events: AsyncIterator[Json]) -> EventSourceResponse:
+    return EventSourceResponse(events, sep="\n", send_timeout=60, shutdown_grace_period=service.stream_grace)
 
 
 def _summary(row: Conversation) -> Json:
@@ -113,10 +112,11 @@ async def follow_events(
     follow: bool = True,
 ) -> EventSourceResponse:
     """Server-sent events: the stored ones, and then, unless `follow=false`, each as it happens."""
-    return event_stream(
+    stream = (
         {"id": id and str(id), "event": event["type"], "data": json.dumps(event)}
         async for id, event in service.events(conversation.id, caller.is_operator, after, follow)
     )
+    return event_stream(service, stream)
 
 
 @router.get("/{id}/usage")

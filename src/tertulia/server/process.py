@@ -8,7 +8,7 @@ import uvicorn
 from tertulia.errors import ConfigError
 from tertulia.server.app import app_for
 from tertulia.server.keys import Keys
-from tertulia.server.service import Service
+from tertulia.server.service import GRACE, Service
 
 
 class Server(uvicorn.Server):
@@ -21,7 +21,7 @@ class Server(uvicorn.Server):
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.socket.getsockname()[1]}"
-        self._service, self._keys = service, keys
+        self._service, self._keys, service.stream_grace = service, keys, GRACE + 10
         config = uvicorn.Config(
             app_for(service, keys),
             log_level="warning",

@@ -44,6 +44,7 @@ class Service:
         self.signals = self.make_signals()
         self.engine = Engine(factory, self.store, self.signals, self.files)
         self.runner = self.make_runner()
+        self.stream_grace = 0.0  # seconds that streams outlive a stop signal, for a server that drains first
         self.is_closing = self._is_drained = False
         self._opening: asyncio.Future[None] | None = None
 
@@ -156,6 +157,7 @@ class Service:
                         break
                 if is_last_look:
                     return
+                after = max(after, until or 0)
                 while (signal := await _next(signals))["type"] != "stored":
                     if signal["turn"] > ended and (types is None or signal["type"] in types):
                         yield None, signal

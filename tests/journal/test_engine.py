@@ -1,0 +1,209 @@
+"""The engine and the store with no HTTP, on both databases."""
+
+import asyncio
+import json
+import threading
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from journal.postgres import running_postgres
+from support import Refuse, proxy
+
+from tertulia import AssistantAgent, Team, idempotent, needs_approval, register_function
+from tertulia.errors import ConfigError
+from tertulia.journal import schema
+from tertulia.journal.database import Database
+from tertulia.journal.dispatch import Signals
+from tertulia.journal.engine import Engine
+from tertulia.journal.limits import Limits
+from tertulia.journal.store import OverLimit, Store
+from tertulia.testing import Call
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request):
+    return "sqlite:///store.db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+
+
+class Bench:
+    """One conversation, whose turns are run by hand."""
+
+    def __init__(self, database, files):
+        self.store = Store(database, Limits())
+        self.engine = Engine(lambda: self.factory(), self.store, Signals(), files)
+        self.id = asyncio.run(self.store.create("ana"))["id"]
+
+    async def accept(self, text):
+        return (await self.store.accept(await self.store.find(self.id), text)).turn
+
+    def say(self, text):
+        async def turn():
+            await self.engine.run(self.id, number := await self.accept(text))
+            return await self.store.result(self.id, number)
+
+        return asyncio.run(turn())
+
+    def events(self, *types):
+        return [event for _, event in asyncio.run(self.store.events(self.id, types, 0))]
+
+
+@pytest.fixture
+def bench(url, tmp_path):
+    with closing(Database(url)) as database:
+        yield Bench(database, tmp_path)
+
+
+@needs_approval
+def book() -> str:
+    return "booked"
+
+
+def team_with(config, *tools, kind=AssistantAgent):
+    user, bot = proxy(), kind("bot", llm_config=config)
+    for tool in tools:
+        register_function(tool, caller=bot, executor=user, description=tool.__name__)
+    return Team(user, bot)
+
+
+def test_the_migrations_give_the_schema_and_a_newer_one_is_refused(url):
+    with closing(Database(url, alone=True)) as database, database.engine.begin() as db:
+        context = MigrationContext.configure(db, opts={"version_table": "tertulia_version"})
+        assert compare_metadata(context, schema.metadata) == []
+        with pytest.raises(ConfigError, match="already serving"):
+            Database(url, alone=True)
+        db.execute(sa.text("UPDATE tertulia_version SET version_num = '9999'"))
+    with pytest.raises(ConfigError, match="newer Tertulia"):
+        Database(url, alone=True)
+
+
+def test_one_bad_job_does_not_fail_its_batch(bench):
+    database, gate = bench.store.database, threading.Event()
+    database.submit(lambda db: gate.wait())
+    jobs = [
+        database.submit(lambda db, n=n: db.execute(schema.users.insert(), {"name": n, "paid_until": 0})) for n in "aab"
+    ]
+    gate.set()
+    assert [type(job.exception()) for job in jobs] == [type(None), sa.exc.IntegrityError, type(None)]
+
+
+def test_limits_hold_across_front_ends(url):
+    async def flood(stores):
+        rows = [await stores[0].find((await stores[0].create("ana"))["id"]) for _ in range(10)]
+        return await asyncio.gather(
+            *(stores[n % 2].accept(r, "Go") for n, r in enumerate(rows)), return_exceptions=True
+        )
+
+    with closing(Database(url)) as one, closing(Database(url)) as other:
+        outcomes = asyncio.run(flood([Store(database, Limits(user_turns=3)) for database in (one, other)]))
+    assert sum(isinstance(outcome, OverLimit) for outcome in outcomes) == 7
+
+
+def test_a_fallback_replays_even_through_a_sync_override(bench, server):
+    class Blocking(AssistantAgent):
+        def generate_reply(self, *args, **kwargs):
+            return super().generate_reply(*args, **kwargs)
+
+    entries = [server.model("down", Refuse(503), "Recovered.", max_retries=0), server.model("up", Call("book"))]
+    bench.factory = lambda: team_with({"config_list": entries}, book, kind=Blocking)
+    assert bench.say("Go")["status"] == "waiting"
+    assert bench.say("yes")["text"] == "Recovered."
+    assert [request["model"] for request in server.requests] == ["down", "up", "down"]
+    assert len(bench.events("model_error")) == 1
+
+
+def test_a_skipped_tool_keeps_its_cost_and_what_it_changed(bench, server):
+    config, expert = server.model("bot", Call("consult"), Call("book"), "Done.", "Yes."), server.model("expert", "42")
+
+    def factory():
+        def consult() -> str:
+            team.lead.update_system_message("Changed.")
+            return (
+                proxy("asker")
+                .initiate_chat(AssistantAgent("expert", llm_config=expert), message="?", max_turns=1)
+                .summary
+            )
+
+        team = team_with(config, consult, book)
+        return team
+
+    bench.factory = factory
+    bench.say("Go")
+    assert bench.say("yes")["cost"]["usage_excluding_cached_inference"]["expert"]["total_tokens"] == 110
+    assert [event["agent"] for event in bench.events("model")] == ["bot", "expert", "bot", "bot"]
+    assert bench.say("Sure?")["text"] == "Yes." and server.prompt("bot").startswith("Changed.")
+
+
+@pytest.mark.parametrize("is_safe", [True, False])
+def test_only_an_idempotent_tool_may_ask_a_person(bench, server, is_safe):
+    def survey() -> str:
+        return (
+            proxy("asker")
+            .initiate_chat(proxy("person", human_input_mode="ALWAYS"), message="Colour?", max_turns=1)
+            .summary
+        )
+
+    config = server.model("bot", Call("survey"), lambda request: request["messages"][-1]["content"])
+    bench.factory = lambda: team_with(config, idempotent(survey) if is_safe else survey)
+    if is_safe:
+        assert [bench.say(text)["text"] for text in ("Go", "Blue")] == ["Colour?", "Blue"]
+    else:
+        assert "Mark it @tertulia.idempotent" in bench.say("Go")["text"]
+
+
+def test_a_changed_team_fails_the_turn_and_no_more(bench, server):
+    config = server.model("bot", Call("book"), "Fresh.")
+    bench.factory = lambda: team_with(config, book)
+    bench.say("Go")
+    bench.factory = lambda: team_with(config | {"temperature": 1}, book)
+    assert "could not be resumed" in bench.say("yes")["detail"]
+    assert "step 0 (model, by bot)" in bench.events("traceback")[0]["text"]
+    assert bench.say("Hello")["text"] == "Fresh."
+
+
+@pytest.mark.parametrize(("is_safe", "told"), [(False, "may or may not"), (True, "run 2")])
+def test_a_later_attempt_takes_over_and_the_stale_one_is_refused(bench, server, is_safe, told):
+    began, resumed, runs = asyncio.Event(), asyncio.Event(), []
+
+    async def pay() -> str:
+        runs.append(None)
+        if len(runs) == 1:
+            began.set()
+            await resumed.wait()
+        return f"run {len(runs)}"
+
+    config = server.model("bot", Call("pay"), Call("book"))
+    bench.factory = lambda: team_with(config, idempotent(pay) if is_safe else pay, book)
+
+    async def overlap():
+        stale = asyncio.create_task(bench.engine.run(bench.id, await bench.accept("Go"), attempt=2))
+        await began.wait()
+        await bench.engine.run(bench.id, 1, attempt=1)
+        assert await bench.store.result(bench.id, 1) is None
+        await bench.engine.run(bench.id, 1, attempt=3)
+        resumed.set()
+        await stale
+
+    asyncio.run(overlap())
+    assert told in server.prompt("bot") and len(server.requests) == 2
+    assert [len(bench.events(kind)) for kind in ("tool", "waiting")] == [1, 1]
+
+
+def test_a_turn_cancelled_before_it_starts_calls_nothing(bench, server):
+    bench.factory = lambda: team_with(server.model("bot"))
+
+    async def cancelled():
+        await bench.accept("Go")
+        await bench.store.cancel(await bench.store.find(bench.id))
+        await bench.engine.run(bench.id, 1)
+        return json.dumps(await bench.store.result(bench.id, 1))
+
+    assert '"stop_reason": "cancelled"' in asyncio.run(cancelled()) and not server.requests
