@@ -1,5 +1,6 @@
 """The reply that a model writes."""
 
+import json
 import re
 
 from tertulia.agents import replies
@@ -57,6 +58,7 @@ def _as_reply(message: Json, position: int) -> replies.Reply:
         reply["tool_calls"] = [
             {
                 **call,
+                "type": call.get("type") or "function",
                 "id": call.get("id") or f"call_{position}_{i}",
                 "function": _named_safely(call.get("function") or {}),
             }
@@ -70,4 +72,5 @@ def _as_reply(message: Json, position: int) -> replies.Reply:
 
 def _named_safely(call: Json) -> Json:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.get("name") or "unnamed")[:64]
-    return {**call, "name": name, "arguments": call.get("arguments") or "{}"}
+    arguments = call.get("arguments") or "{}"
+    return {**call, "name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}

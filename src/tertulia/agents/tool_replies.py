@@ -14,6 +14,8 @@ from tertulia.agents.termination import ask_person
 from tertulia.messages import Json, text_of
 from tertulia.tools import Tool, is_marked, parse_arguments
 
+_EXITED = "Error: The person did not allow this call and ended the chat, so it was not run."
+
 
 async def generate_function_call_reply(
     self: AgentState, messages: list[Json] | None = None, sender: Agent | None = None, config: Any = None
@@ -45,7 +47,12 @@ async def generate_tool_calls_reply(
 
 async def run_calls(agent: AgentState, calls: list[Json]) -> list[str]:
     """The result of each `{id, function}`. A person is asked one thing at a time, before anything runs."""
-    refusals = [await _refusal(agent, call.get("function") or {}) for call in calls]
+    refusals: list[str | None] = []
+    for call in calls:
+        refusals.append(await _refusal(agent, call.get("function") or {}))
+        if refusals[-1] == _EXITED:
+            refusals = [_EXITED] * len(calls)
+            break
     works = [partial(_result_of, agent, call) for call, refusal in zip(calls, refusals, strict=True) if not refusal]
     results = iter(await effects.together(works))
     replies.turn_of(agent).source = "tool"
@@ -62,6 +69,7 @@ async def _refusal(agent: AgentState, call: Json) -> str | None:
         return None
     if answer.lower() == "exit" and (chat := current_chat.get()):
         chat.stop("exit")
+        return _EXITED
     reason = f" They said: {answer}" if answer.lower() not in ("", "n", "no", "exit") else ""
     return f"Error: The person did not allow this call, so it was not run.{reason}"
 

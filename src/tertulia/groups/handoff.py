@@ -7,10 +7,15 @@ from typing import Any
 from tertulia.groups.mentions import mentions
 
 _REACH = 300  # characters from the end that a closing line may start
+_BULLET, _LABEL = r"(?:[->]|#{1,6}) *+", r"[*_` ]*+:"
 _LINE = re.compile(
-    r"\s*[*_`]*(?<![^\W_])(?P<word>next)[*_` ]*:(?P<name>[^\n]{0,100}?)(?P<end>\s*\bTERMINATE)?\s*\Z", re.IGNORECASE
+    rf"\s*+(?:(?<=\n){_BULLET})?[*_`]*+(?<![^\W_])(?P<word>next){_LABEL}"
+    rf"(?P<name>\s*?(?:(?!next{_LABEL})[^\n]){{0,100}}?)(?P<end>\s*+\bTERMINATE)?\s*+\Z",
+    re.IGNORECASE,
 )
-_START_OF_LINE = re.compile(r"\s*[*_`]*(n|ne|nex|next[*_` ]*(:[^\n]{0,100}\s*(t[a-z]{0,8})?)?)?\s*\Z", re.IGNORECASE)
+_START_OF_LINE = re.compile(
+    rf"\s*+(?:{_BULLET})?[*_`]*+(n|ne|nex|next[*_` ]*+(:\s*+[^\n]{{0,100}}\s*+(t[a-z]{{0,8}})?)?)?\s*+\Z", re.IGNORECASE
+)
 
 
 class Handoff:
@@ -37,8 +42,8 @@ class Handoff:
         if line := _LINE.search(text, max(0, len(text) - _REACH)):
             named = [*mentions(line["name"], self._names)]
             # "Next: pack your bags" is prose, unless all that follows is a name.
-            is_name = len(named) == 1 and len(line["name"].strip(" *_`<>.@\"'")) <= len(named[0])
-            if line["word"] == "NEXT" or is_name:
+            is_name = len(named) == 1 and len(line["name"].strip(" \r\n*_`<>.@\"'")) <= len(named[0])
+            if is_name or (line["word"] == "NEXT" and "\n" not in line["name"]):
                 self.named = named[0] if len(named) == 1 else None
-                text = text[: line.start()] + (f"\n{line['end'].strip()}" if line["end"] else "")
+                text = "\n".join(filter(None, [text[: line.start()], (line["end"] or "").strip()]))
         return text, text[self._shown :] if self._streamed else ""

@@ -14,7 +14,7 @@ from tertulia.agents.state import AgentState
 from tertulia.errors import ConfigError
 from tertulia.groups import rounds
 from tertulia.groups.groupchat import GroupChat
-from tertulia.messages import Json, Message, Origin, plain, text_of
+from tertulia.messages import Json, Message, Origin, calls_in, plain, text_of
 
 
 class GroupChatManager(ConversableAgent):
@@ -119,6 +119,8 @@ class GroupChatManager(ConversableAgent):
         by_name = {agent.name: agent for agent in (self, *members)}
         for message in messages:
             name = message.get("name") or self.name
+            if message.get("content") is None and not calls_in(message):
+                raise ConfigError(f"A saved message from {name} has no content and no call.")
             if message.get("role") == "function":  # it bears the function's name
                 authors.append(next((a for a in members if name in getattr(a, "function_map", ())), self))
             elif name in by_name:

@@ -55,7 +55,10 @@ def as_json_text(value: Any) -> str:
         return value
     from pydantic_core import to_jsonable_python
 
-    return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)
+    try:
+        return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)
+    except ValueError:  # the tool has run, so a result that JSON cannot hold is no failure
+        return str(value)
 
 
 class Tool:
