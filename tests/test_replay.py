@@ -45,6 +45,18 @@ def test_a_replay_touches_nothing(server, call, typed):
     assert (sorted(touched), len(server.requests), len(typed.prompts)) == (["code", "x", "y"], 4, 2)
 
 
+def test_a_recording_replays_in_the_other_style():
+    def agents(llm_config):
+        return proxy(function_map={"look": lambda at: at}), AssistantAgent("a", llm_config=llm_config)
+
+    user, agent = agents(ScriptedModel([Call("look", at="x"), Call("look", at="y")], "TERMINATE", name="m").llm_config)
+    with record(FILE):
+        real = user.initiate_chat(agent, message="task")
+    user, agent = agents(NO_MODEL)
+    with replay(FILE):
+        assert asyncio.run(user.a_initiate_chat(agent, message="task")) == real
+
+
 def test_random_speakers_repeat(call):
     def program():
         agents = [ConversableAgent(name, default_auto_reply=name) for name in "abc"]

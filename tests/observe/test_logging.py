@@ -135,3 +135,13 @@ def test_an_unusable_log_is_refused_at_once():
     with pytest.raises(ValueError, match="version 2"):
         runtime_logging.start()
     assert not runtime_logging.logging_enabled()
+
+
+def test_generated_code_cannot_read_the_log():
+    runtime_logging.start()
+    code = "import glob\nfor name in glob.glob('logs.db*'):\n    try: print(open(name, 'rb').read())\n    except OSError: pass\nprint('ran')"  # noqa: E501
+    agent = AssistantAgent("a", llm_config=ScriptedModel(f"```python\n{code}\n```", "TERMINATE").llm_config)
+    result = proxy(code_execution_config={"work_dir": "."}).initiate_chat(agent, message="private task", silent=True)
+    assert said(result)[2].rstrip().endswith("ran")
+    assert "SQLite" not in said(result)[2]
+    assert "private task" not in said(result)[2]

@@ -59,6 +59,10 @@ def contents_of(message: Json) -> list[Any]:
 
 def with_contents(message: Json, rewrite: Callable[[Any], Any]) -> Json:
     """The message with its content, and that of each result in it, rewritten. Calls stay whole."""
+    content = message.get("content")
+    if isinstance(content, str) and "tool_responses" not in message and "context" not in message:  # most messages
+        text = rewrite(content)
+        return message if text == content else changed(message, content=text)
     before = contents_of(message)
     after = [rewrite(content) if isinstance(content, str | list) else content for content in before]
     if after == before:

@@ -52,7 +52,8 @@ class MessageTokenLimiter:
     ) -> None:
         each = history.checked("max_tokens_per_message", max_tokens_per_message, 0)
         self._each = sys.maxsize if each is None else each
-        self._total = sys.maxsize if history.checked("max_tokens", max_tokens, 0) is None else int(max_tokens or 0)
+        total = history.checked("max_tokens", max_tokens, 0)
+        self._total = sys.maxsize if total is None else total
         self._min_tokens = history.checked("min_tokens", min_tokens, 0) or 0
         if self._min_tokens > self._total:
             raise ConfigError(f"min_tokens ({min_tokens}) must not be more than max_tokens ({max_tokens}).")
@@ -62,6 +63,9 @@ class MessageTokenLimiter:
     def apply_transform(self, messages: list[Json]) -> list[Json]:
         if not tokens.reaches(messages, self._min_tokens):
             return list(messages)
+        if self._total == sys.maxsize:
+            cut = partial(_cut, self._each)
+            return [history.with_contents(m, cut) if self._is_chosen(m) else m for m in messages]
         kept: list[Json] = []
         room, end = self._total, len(messages)
         for start in history.turn_starts(messages):

@@ -63,7 +63,8 @@ class _Attachment:
         if self.is_first:  # so that no cut hides a TERMINATE, or breaks code that is about to run
             replies.turn_of(self.agent).heard = messages
         with _bridge.bound(events.muted, bool(self.agent.silent) or events.muted.get()):
-            view: list[Json] = await _bridge.inline(self.transforms._transform_messages, messages)
+            view: list[Json] = await _bridge.inline(self.transforms._transform_messages, list(messages))
         return view
 
     hook = _bridge.twins(_hook)[0]
+    hook.copies = True  # type: ignore[attr-defined]  # so the core need not copy the history for it

@@ -55,10 +55,11 @@ class Transcriber:
         self._texts: dict[object, str] = {}
 
     def step(self, effect: Effect) -> Step:
-        request, messages, keys = effect.request, (), secrets.known()
+        request, keys = effect.request, secrets.known()
+        messages: list[Json] = []
         if effect.kind == "model":
             request = marked(request)
-            messages = request.pop("messages", ())
+            messages = request.pop("messages", [])
         settings = _canonical(redacted(request, keys))
         return Step(effect.key, effect.kind, effect.agent, settings, tuple(self._text(m, keys) for m in messages))
 
