@@ -60,7 +60,7 @@ class Asker:
         base = modernised({"max_retries": 0, **config} if not self._patience else config)
         entries = _entries(base, base.pop("config_list", None))
         merged = [base | modernised(entry) for entry in entries]
-        self._filter = config.get("filter_func")
+        self._filter: Any = config.get("filter_func")
         self._wrapper = OpenAIWrapper(config_list=[_addressed(entry, always_chat) for entry in merged])
         self.entries = self._wrapper.entries
 
@@ -72,15 +72,17 @@ class Asker:
             if isinstance(event, events.ModelCalled) and event.entry_id in ours:
                 calls.append(event)
 
-        def so_far() -> Response:
-            response: Response = _as_response(calls[-1].response)
-            return Response(response | priced([call.usage for call in calls]))
+        def costed(data: Json) -> Response:
+            return Response(_as_response(data) | priced([call.usage for call in calls]))
+
+        def passes(context: Json | None, response: object) -> Any:
+            return self._filter(context=context, response=costed(calls[-1].response))
 
         if self._filter:
-            changes["filter_func"] = lambda context, response: self._filter(context=context, response=so_far())
+            changes["filter_func"] = passes
         with events.subscribe(note):
             outcome = await self._patiently({"context": context, **changes})
-        response = so_far()
+        response = costed(outcome.data)
         response.update(config_id=outcome.config_id, pass_filter=outcome.pass_filter)
         prompt_cost = sum(_prompt_cost(call.usage, ours[call.entry_id]) for call in calls)
         return Answer(response, [call.usage for call in calls], prompt_cost)

@@ -16,11 +16,15 @@ from tertulia.tuning.math_utils import successes
 # Passing has its own exit code, so code that exits before its tests have run does not pass.
 _PASSED, _FAILED = 73, 74
 _HARNESS = """\
+import os, sys, types
+module = sys.modules["candidate"] = types.ModuleType("candidate")  # a demo under a __main__ guard stays idle
 try:
-    exec({source!r})
+    exec({program!r}, vars(module))
+    module.__name__, sys.modules["__main__"] = "__main__", module
+    exec({checks!r}, vars(module))
 except BaseException:
-    __import__("os")._exit({failed})
-__import__("os")._exit({passed})
+    os._exit({failed})
+os._exit({passed})
 """
 _FENCED = re.compile(r"^ *```.*\n((?s:.*?))(?:^ *```|\Z)", re.MULTILINE)
 _cores = threading.Semaphore(os.cpu_count() or 1)  # more runs at once would make good code time out
@@ -48,7 +52,7 @@ def eval_function_completions(
 
     @cache
     def passes(response: str, checks: str) -> bool:
-        return _passes(f"{_program(definition, response)}\n{checks}", timeout, image)
+        return _passes(_program(definition, response), checks, timeout, image)
 
     if assertions is None:
         return successes([passes(response, tests) for response in responses])
@@ -69,16 +73,16 @@ def _program(definition: str, response: str) -> str:
     return definition + "\n" * is_own_line + str(pieces[0])
 
 
-def _passes(source: str, timeout: float, image: str | list[str] | None) -> bool:
-    status, _ = _run(source, timeout, image)
+def _passes(program: str, checks: str, timeout: float, image: str | list[str] | None) -> bool:
+    status, _ = _run(program, checks, timeout, image)
     if status not in (_PASSED, _FAILED):  # a timeout or a crash, unless nothing at all can run
-        control, output = _run("", 60, image)
+        control, output = _run("", "", 60, image)
         if control != _PASSED:
             raise SandboxError(f"Code cannot be scored, because even an empty program fails: {output}")
     return status == _PASSED
 
 
-def _run(source: str, timeout: float, image: str | list[str] | None) -> tuple[int, str]:
-    script = _HARNESS.format(source=source, passed=_PASSED, failed=_FAILED)
+def _run(program: str, checks: str, timeout: float, image: str | list[str] | None) -> tuple[int, str]:
+    script = _HARNESS.format(program=program, checks=checks, passed=_PASSED, failed=_FAILED)
     with _cores, tempfile.TemporaryDirectory(prefix="tertulia-", ignore_cleanup_errors=True) as folder:
         return execute_code(script, timeout, work_dir=folder, use_docker=image, sandbox={"network": False})[:2]

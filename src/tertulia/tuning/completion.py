@@ -170,7 +170,8 @@ class Completion:
 
     @classmethod
     def _asker(cls, config: Json, cache: AbstractCache | None) -> Asker:
-        shared = {name: getattr(cls, name) for name in ("retry_wait_time", "max_retry_period", "request_timeout")}
+        shared = {"retry_wait_time": cls.retry_wait_time, "max_retry_period": cls.max_retry_period}
+        shared |= {"request_timeout": cls.request_timeout} if cls.request_timeout else {}
         return Asker(shared | config | {"cache": cache}, cls._always_chat)
 
 

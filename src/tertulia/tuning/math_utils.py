@@ -14,10 +14,11 @@ _NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.]
 _IN_PROSE = re.compile(rf"-?\\[dt]?frac\{{\d+\}}\{{\d+\}}|{_NUMBER.pattern}")
 _PROSE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}\W*\s|\s[A-Za-z]{2,}|[=\n#]")
 _REWRITES = [
-    (r"\\(left|right|displaystyle)(?![a-z])|\\[!,;: ]|\\?[$%]|\^\s*\{?\\circ\}?|[°*]{2}|°|\\[()\[\]]", ""),
+    (r"\\(left|right|displaystyle)(?![a-z])|\\[!,;: ]|\\?[$%]|\^\s*\{?\\circ\}?|°|^\*\*|\*\*\.?$|\\[()\[\]]", ""),
     (r"(?<=[\d}])\s*\\(text|mbox|mathrm)\{[A-Za-z ]+\}(\^\d)?$", ""),  # a unit
     (r"\\(?:text|textbf|mbox|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
-    (r"(?<![\d.])(\d+)\s*\\[dt]?frac\{(\d+)\}\{(\d+)\}$", r"\1+\2/\3"),  # a mixed number
+    (r"^(-?\d+)\s*\\[dt]?frac\{(\d+)\}\{(\d+)\}$", r"\1 \2/\3"),  # a mixed number
+    (r"(?<=\d)\s+(?=\d)", "&"),  # "1 1/2" is not 11/2
     (r"\s+", ""),
     (r"^[A-Za-z]=|\.$", ""),
     (r"\\[dt]frac", r"\\frac"),
@@ -57,7 +58,7 @@ def _canonical(answer: str | float) -> str | Fraction:
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
     try:
-        if mixed := re.fullmatch(r"(-?)(\d+)\+(\d+/\d+)", text):
+        if mixed := re.fullmatch(r"(-?)(\d+)&(\d+/\d+)", text):
             return (-1 if mixed[1] else 1) * (int(mixed[2]) + Fraction(mixed[3]))
         return Fraction(text.replace(",", "")) if _NUMBER.fullmatch(text) else text
     except (ValueError, ZeroDivisionError):

@@ -124,6 +124,8 @@ def _models(config: Json, config_list: list[Json] | None) -> list[TunedModel]:
     names = [name for name in [config.get("model")] if name] if names is None else names
     if config_list is not None:
         OpenAIWrapper(config_list=config_list)  # it names what is wrong with a list
+    elif isinstance(config.get("model"), TunedModel):
+        config_list = config["model"].entries
     elif not names and config.keys().isdisjoint(("api_key", "api_type", "base_url", "api_base")):
         config_list = default_model().entries
     entries = [secrets.masked(modernised(entry)) for entry in config_list or [{}]]
