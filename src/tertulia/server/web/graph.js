@@ -1,0 +1,89 @@
+// The speaker graph: dashed arrows for who may follow whom, solid ones for who did.
+
+import { hueOf } from "./agents.js";
+import { svg } from "./dom.js";
+
+const WIDTH = 420;
+const RADIUS = 15;
+const BEND = 14; // so that the two directions between a pair do not overlap
+
+const towards = (from, to, distance) => {
+  const share = distance / Math.hypot(to.x - from.x, to.y - from.y);
+  return { x: from.x + (to.x - from.x) * share, y: from.y + (to.y - from.y) * share };
+};
+
+function curve(from, to) {
+  if (from === to) {
+    const up = from.y > 60 ? -1 : 1;
+    return `M${from.x - 8} ${from.y + up * RADIUS}c-14 ${up * 26} 30 ${up * 26} 17 ${up * 3}`;
+  }
+  const step = towards(from, to, BEND);
+  const middle = { x: (from.x + to.x) / 2 + (step.y - from.y), y: (from.y + to.y) / 2 - (step.x - from.x) };
+  const [start, end] = [towards(from, middle, RADIUS + 3), towards(to, middle, RADIUS + 7)];
+  return `M${start.x} ${start.y}Q${middle.x} ${middle.y} ${end.x} ${end.y}`;
+}
+
+function arrowhead(id) {
+  const size = { markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse", refX: 5, refY: 4, orient: "auto" };
+  return svg("marker", { id, ...size }, svg("path", { d: "M0 .5L8 4 0 7.5z" }));
+}
+
+function node(name, place, count, isCurrent) {
+  const letters = [...name];
+  const label = letters.length > 14 ? `${letters.slice(0, 13).join("")}…` : name;
+  const side = Math.abs(place.cos) < 0.3 ? 0 : Math.sign(place.cos);
+  const at = side ? { x: side * (RADIUS + 9) } : { y: Math.sign(place.sin) * (RADIUS + 13) };
+  return svg(
+    "g",
+    { class: isCurrent ? "node current" : "node", "--hue": hueOf(name), transform: `translate(${place.x} ${place.y})` },
+    svg("title", {}, `${name}: spoke ${count}×`),
+    svg("circle", { class: "halo", r: RADIUS + 4 }),
+    svg("circle", { r: RADIUS }),
+    svg("text", { class: "count" }, String(count)),
+    svg("text", { ...at, "text-anchor": ["end", "middle", "start"][side + 1] }, label),
+  );
+}
+
+/** `edges` are the allowed pairs of names, `speakers` those who spoke, in order, and `current` who has the floor. */
+export function graph(edges, speakers, current) {
+  const names = [...new Set([...edges.flat(), ...speakers])];
+  const height = names.length <= 2 ? 90 : Math.max(184, names.length * 28);
+  const places = new Map(
+    names.map((name, index) => {
+      const angle = Math.PI * (1 + (2 * index) / names.length);
+      const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
+      return [name, { cos, sin, x: WIDTH / 2 + 92 * cos, y: height / 2 + (height / 2 - 40) * sin }];
+    }),
+  );
+
+  const arrows = new Map(edges.map(([from, to]) => [JSON.stringify([from, to]), 0]));
+  for (let index = 1; index < speakers.length; index++) {
+    const pair = JSON.stringify(speakers.slice(index - 1, index + 1));
+    arrows.set(pair, (arrows.get(pair) ?? 0) + 1);
+  }
+  const told = [];
+  const paths = [...arrows]
+    .sort((one, other) => one[1] - other[1])
+    .map(([pair, count]) => {
+      const [from, to] = JSON.parse(pair);
+      if (from === to && !count) return null;
+      const title = count ? `${to} followed ${from} ${count}×` : `${to} may follow ${from}`;
+      if (count) told.push(title);
+      const kind = count ? "taken" : "allowed";
+      const look = { class: kind, "marker-end": `url(#${kind})`, "stroke-width": Math.min(1 + count / 2, 3) };
+      return svg("path", { d: curve(places.get(from), places.get(to)), ...look }, svg("title", {}, title));
+    });
+
+  const spoken = (name) => speakers.filter((speaker) => speaker === name).length;
+  return svg(
+    "svg",
+    {
+      viewBox: `0 0 ${WIDTH} ${height}`,
+      role: "img",
+      "aria-label": `Speakers: ${names.join(", ")}. ${told.join(". ")}`,
+    },
+    svg("defs", {}, arrowhead("allowed"), arrowhead("taken")),
+    paths,
+    names.map((name) => node(name, places.get(name), spoken(name), name === current)),
+  );
+}
