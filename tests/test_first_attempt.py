@@ -67,6 +67,12 @@ def test_settings_that_only_the_sdk_reads_still_apply(server, call, monkeypatch)
     assert server.headers[0]["openai-organization"] == "org-7"
 
 
+def test_a_password_in_the_url_is_sent_as_basic_auth(server, call):
+    config = server.model("m", "Hi", base_url=server.url.replace("//", "//ana:p%40ss@"))
+    call(OpenAIWrapper(**config).create, messages=HELLO)
+    assert server.headers[0].get_all("authorization") == ["Basic YW5hOnBAc3M="]
+
+
 def test_a_key_with_a_line_break_inside_is_refused_unseen(server):
     with pytest.raises(ValueError, match="line break") as caught:
         OpenAIWrapper(**server.model("m", api_key="sk-first\nsecond")).create(messages=HELLO)

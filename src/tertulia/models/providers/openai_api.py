@@ -3,8 +3,10 @@
 import inspect
 import json
 import os
+from base64 import b64encode
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -112,6 +114,10 @@ def _for_openai(options: Json) -> Json:
     key = options.get("api_key") or os.environ.get("OPENAI_API_KEY", "").strip()
     if not key and not url:
         raise ConfigError('There is no API key. Set OPENAI_API_KEY, or give the entry an "api_key".')
+    if url and (parts := urlsplit(str(url))).username:  # aiohttp refuses a password in the URL beside a key
+        login = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+        options["default_headers"] = {"Authorization": f"Basic {login}", **options.get("default_headers", {})}
+        url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     return {**options, "base_url": url or "https://api.openai.com/v1", "api_key": key or "none"}
 
 
