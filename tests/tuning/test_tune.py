@@ -94,6 +94,8 @@ def test_the_tuned_config_works_alone_or_beside_the_list_and_holds_no_key(server
     for extra in ({}, {"config_list": entries}):
         response = ChatCompletion.create(context={"number": 99}, **extra, **copy.deepcopy(config))
         assert (ChatCompletion.extract_text(response), server.requests[-1]["temperature"]) == (["99"], 0)
+    saved = ChatCompletion.create(context={"number": 9}, config_list=entries, **json.loads(json.dumps(config)))
+    assert (server.requests[-1]["model"], saved["config_id"]) == ("m", 1)
     assert ChatCompletion.test(DATA[:2], **config)["success"] == 1  # with the evaluator of the search
     assert ChatCompletion.tune(DATA, "success", "max", eval_math_responses, **config)[0] == config
     log = Path("logs/run").read_text()

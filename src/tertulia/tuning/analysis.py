@@ -73,18 +73,12 @@ class Analysis:
         for status, marks in _MARKS.items():
             if places := [place(trial) for trial in scored if trial.status == status]:
                 axes.scatter(*zip(*places, strict=True), zorder=3, **marks)
-        finished = [trial for trial in self.trials if trial.status == "finished"]
-        front: list[tuple[float, float]] = []
-        sign = 1 if self.mode == "max" else -1
-        for cost, quality in sorted(map(place, finished)):
-            front.append((cost, sign * max(sign * quality, sign * front[-1][1]) if front else quality))
-        axes.step(*zip(*front, strict=True), where="post", color="#0072B2", alpha=0.4, label="best for the cost")
         best = f"best: trial {self.trials.index(self.best_trial) + 1}"
         axes.scatter(*place(self.best_trial), marker="*", s=320, color="#E69F00", zorder=4, label=best)
         if in_dollars and self.inference_budget < math.inf:
             axes.axvline(self.inference_budget, color="#D55E00", linestyle="--", label="inference budget")
         axes.set_xlabel(f"{'dollars' if in_dollars else 'tokens'} for one item")
-        axes.set_ylabel(f"{self.metric} ({'higher' if sign > 0 else 'lower'} is better)", parse_math=False)
+        axes.set_ylabel(f"{self.metric} ({'higher' if self.mode == 'max' else 'lower'} is better)", parse_math=False)
         unscored = len(self.trials) - len(scored)
         axes.set_title(f"{len(self.trials)} trials" + (f", {unscored} of them stopped before scoring" * bool(unscored)))
         axes.set_xlim(left=0)

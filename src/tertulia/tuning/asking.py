@@ -58,10 +58,11 @@ class Asker:
         config = dict(config)
         self._wait, self._patience = config.pop("retry_wait_time"), config.pop("max_retry_period")
         base = modernised({"max_retries": 0, **config} if not self._patience else config)
-        entries = _entries(base, base.pop("config_list", None))
-        merged = [base | modernised(entry) for entry in entries]
+        config_list = base.pop("config_list", None)
+        entries = _entries(base, config_list)
+        self._places = list(entries)
         self._filter: Any = config.get("filter_func")
-        self._wrapper = OpenAIWrapper(config_list=[_addressed(entry, always_chat) for entry in merged])
+        self._wrapper = OpenAIWrapper(config_list=[_addressed(entry, always_chat) for entry in entries.values()])
         self.entries = self._wrapper.entries
 
     async def ask(self, context: Json | None, **changes: Any) -> Answer:
@@ -83,7 +84,9 @@ class Asker:
         with events.subscribe(note):
             outcome = await self._patiently({"context": context, **changes})
         response = costed(outcome.data)
-        response.update(config_id=outcome.config_id, pass_filter=outcome.pass_filter)
+        # The default model may stand for more entries than were given.
+        place = self._places[outcome.config_id] if len(self._places) == len(self.entries) else outcome.config_id
+        response.update(config_id=place, pass_filter=outcome.pass_filter)
         prompt_cost = sum(_prompt_cost(call.usage, ours[call.entry_id]) for call in calls)
         return Answer(response, [call.usage for call in calls], prompt_cost)
 
@@ -100,22 +103,28 @@ class Asker:
             await _bridge.sleep(self._wait)
 
 
-def _entries(base: Json, config_list: Any) -> Any:
-    model = base.get("model")
-    if not isinstance(model, TunedModel):
-        if config_list is not None:
-            OpenAIWrapper(config_list=config_list, model=model)  # it names what is wrong with a list
-        return config_list or [{}]
-    base["model"] = str(model)
-    entries = serving(model, config_list) if config_list else model.entries
-    # An entry usually beats the shared settings, but must not undo tuned ones.
-    tuned = base.keys() - NEVER_SENT - {"model"} | {"prompt", "messages"}
-    return [{key: value for key, value in entry.items() if key not in tuned} for entry in entries]
+def _entries(base: Json, config_list: Any) -> dict[int, Json]:
+    """The entries to try, by their places in the list, each with the shared settings."""
+    model, tuned = base.get("model"), set[str]()
+    if isinstance(model, TunedModel):
+        config_list, base = config_list or model.entries, base | {"model": str(model)}
+        # An entry usually beats the shared settings, but must not undo tuned ones.
+        tuned = base.keys() - NEVER_SENT - {"model"} | {"prompt", "messages"}
+    if config_list is not None:
+        OpenAIWrapper(config_list=config_list, model=model)  # it names what is wrong with a list
+    entries = [modernised(entry) for entry in config_list or [{}]]
+    # Where no entry needs `model` as its default, it can only mean a choice among them.
+    chosen = serving(model, entries) if model and (tuned or all(e.get("model") for e in entries)) else entries
+    return {
+        place: base | {key: value for key, value in entry.items() if key not in tuned}
+        for place, entry in enumerate(entries)
+        if entry in chosen
+    }
 
 
 def serving(model: str, entries: list[Json]) -> list[Json]:
     """The entries that name this model or none. Failing that, all of them."""
-    return [entry for entry in entries if (modernised(entry).get("model") or model) == model] or entries
+    return [entry for entry in entries if (entry.get("model") or model) == model] or entries
 
 
 def _addressed(entry: Json, always_chat: bool) -> Json:
