@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -101,5 +103,5 @@ def test_the_line_never_shows_and_nothing_else_is_lost_however_it_is_cut(words, 
     body = f"Hi {''.join(words)}."
     reply = body + line
     edges = sorted({0, len(reply), *(max(0, len(reply) - back) for back in cuts)})
-    pieces = [reply[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    pieces = [reply[start:end] for start, end in pairwise(edges)]
     assert streamed(pieces) == (body, body, "nexus" if line else "fallback")

@@ -32,7 +32,7 @@ async def generate_oai_reply(
     request = {"messages": [*system, *messages], **cache_setting(self)}
     if any("context" in message for message in messages):
         request |= _templates_filled(self, request["messages"])
-    call = Call(self.name, visible=turn.brief.visible if turn.brief else str)
+    call = Call(self.name, visible=turn.brief.visible if turn.brief else str, history=messages)
     reply, turn.source = _as_reply(await client.reply(request, call), len(messages)), "model"
     return reply is not None, reply
 

@@ -203,7 +203,9 @@ async def _after_hooks(agent: AgentState, stored: list[Json]) -> list[Json]:
     on_all = hooks_of(agent, "process_all_messages_before_reply")
     if not stored or not (on_last or on_all):
         return stored
-    messages: list[Json] = [Message.of(plain(message), origin_of(message)) for message in stored]
+    # A hook that is marked `copies` changes nothing in place, which saves copying a long history at every turn.
+    is_safe = not on_last and all(getattr(hook, "copies", False) for hook in on_all)
+    messages: list[Json] = stored if is_safe else [Message.of(plain(m), origin_of(m)) for m in stored]
     last = messages[-1]
     content = last.get("content")
     if isinstance(content, str | list) and content != "exit" and not last.keys() & {"function_call", "context"}:

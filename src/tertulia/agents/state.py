@@ -12,6 +12,7 @@ from tertulia.errors import ConfigError
 from tertulia.io import IOStream, printable
 from tertulia.messages import TERMINATE, Json, text_of
 from tertulia.models.cache import AbstractCache
+from tertulia.models.llm_config import LLMConfig
 from tertulia.models.providers.custom import ModelClient
 from tertulia.models.wrapper import OpenAIWrapper, checked_entries
 from tertulia.tools import Tool
@@ -281,6 +282,7 @@ def _own_copy(config: Any) -> Any:
     try:
         # A client holds connections and locks, so it is shared and not copied.
         shared = {id(c["http_client"]): c["http_client"] for c in (config, *entries) if "http_client" in c}
-        return secrets.masked(copy.deepcopy(dict(config), shared))
+        own = secrets.masked(copy.deepcopy(dict(config), shared))
     except TypeError as error:
         raise TypeError(f"llm_config is copied, so each object in it must allow copy.deepcopy: {error}") from error
+    return LLMConfig(**own) if isinstance(config, LLMConfig) else own

@@ -3,13 +3,13 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from tertulia import _bridge, effects, events
 from tertulia.errors import ModelError
-from tertulia.messages import Json
+from tertulia.messages import Json, origin_of, text_of
 from tertulia.models import overflow, providers, quirks
 from tertulia.models.cache import AbstractCache, cache_key
 from tertulia.models.failures import explained
@@ -29,6 +29,7 @@ class Call:
     purpose: str = "reply"
     wishes: Json = field(default_factory=dict)  # request settings that we add, and drop if the server refuses them
     visible: Callable[[str], str] = str  # the part of each streamed piece that may be shown
+    history: Sequence[Json] = ()  # whose latest opening message is the task, which an overflow must not drop
 
 
 class Entry:
@@ -71,7 +72,7 @@ class Entry:
             return {"response": await self._until_accepted(request, call), "cached": False}
         key = cache_key(self.provider.endpoint, {**request, "extra_body": self.settings.get("extra_body")})
         stored = await _bridge.call(cache.get, key, None)
-        if isinstance(stored, dict) and stored.get("choices"):
+        if isinstance(stored, dict) and stored.get("choices") and "usage" in stored:
             return {"response": stored, "cached": True}
         response = await self._until_accepted(request, call)
         await _bridge.call(cache.set, key, dict(response))
@@ -84,7 +85,7 @@ class Entry:
         known, room = quirks.learned.get(server, frozenset()), self._room
         whole = request.get("messages", [])
         while True:
-            kept = whole if room == math.inf else overflow.trimmed(whole, room)
+            kept = whole if room == math.inf else _fitted(whole, room, call)
             body = {**request, **ours, "messages": kept} if whole else {**request, **ours}
             body = quirks.adapted(body, known, ours) if known else body
             try:
@@ -93,7 +94,7 @@ class Entry:
             except Exception as error:
                 if share := overflow.share_that_fits(error):
                     room = overflow.size(kept) * share
-                    if len(overflow.trimmed(whole, room)) < len(kept):
+                    if len(_fitted(whole, room, call)) < len(kept):
                         continue
                 elif quirk := quirks.diagnose(error, body, known, ours):
                     known |= {quirk}
@@ -137,6 +138,17 @@ class Entry:
 
 def _since(started: float) -> float:
     return time.perf_counter() - started
+
+
+def _fitted(messages: list[Json], room: float, call: Call) -> list[Json]:
+    task = next((text_of(m) for m in reversed(call.history) if origin_of(m).source == "opening"), "")
+    pinned = [m for m in messages if m["role"] == "user" and text_of(m) == task][-1:]
+    kept = overflow.trimmed(messages, room)
+    if any(message is one for message in kept for one in pinned):
+        return kept
+    # After introductions or earlier turns, the task is not the first message.
+    wanted = {*map(id, overflow.trimmed(messages, room - overflow.size(pinned))), *map(id, pinned)}
+    return [message for message in messages if id(message) in wanted]
 
 
 def _additions(request: Json, call: Call) -> Json:

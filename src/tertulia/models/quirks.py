@@ -1,5 +1,6 @@
 """What some servers refuse, and how a request gets round it."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -61,6 +62,24 @@ def _no_null(request: Json) -> Json:
     return {**request, "messages": [{**m, "content": m.get("content") or ""} for m in request["messages"]]}
 
 
+def _arguments_as_json(request: Json) -> Json:
+    """A model's broken arguments have been answered with an error, but some servers parse them again."""
+
+    def mended(call: Json) -> Json:
+        try:
+            json.loads(call["function"]["arguments"])
+        except (ValueError, RecursionError):
+            return {**call, "function": {**call["function"], "arguments": "{}"}}
+        except (KeyError, TypeError):
+            pass
+        return call
+
+    messages = [
+        {**m, "tool_calls": [*map(mended, m["tool_calls"])]} if "tool_calls" in m else m for m in request["messages"]
+    ]
+    return {**request, "messages": messages}
+
+
 def _without(*keys: str) -> Fix:
     return lambda request: {key: value for key, value in request.items() if key not in keys}
 
@@ -80,6 +99,7 @@ QUIRKS = {
     "alternating": Quirk(
         r"alternat|consecutive|successive|(last|first|unexpected) (role|message)|must be.{0,30} user", _alternating
     ),
+    "json_arguments": Quirk(r"arguments|json|\(char \d+\)", _arguments_as_json),
     "no_names": Quirk(r"\bnames?\b", _names_in_text),
     "no_null": Quirk(r"\bnull\b|NoneType|content.{0,60}(string|required|missing)", _no_null),
     "no_format_unexplained": Quirk(r"", _without("response_format"), "response_format"),

@@ -1,6 +1,8 @@
 """Puts a streamed answer back together."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 
 from tertulia.messages import Json
 
@@ -26,7 +28,7 @@ class Assembly:
             choice["finish_reason"] = piece.get("finish_reason") or choice["finish_reason"]
             if logprobs := (piece.get("logprobs") or {}).get("content"):
                 choice.setdefault("logprobs", {"content": []})["content"] += logprobs
-            if "text" in piece:  # the completions API
+            if "text" in piece and "delta" not in piece:  # the completions API
                 _extend(choice, {"text": piece["text"]})
                 text = piece["text"]
             else:
@@ -35,15 +37,18 @@ class Assembly:
                 for call in delta.get("tool_calls") or ():
                     _extend(self._call_for(index, call), call)
                 text = delta.get("content")
-            if text:
+            if text and isinstance(text, str):
                 self._on_text(text, index)
 
     def _call_for(self, choice: int, piece: Json) -> Json:
-        """Some servers leave `index` out, or give every call index 0, so a new id also starts a new call."""
+        """Some servers leave out `index` or `id`, give every call index 0, or give every piece a new id."""
         calls = self._calls.setdefault(choice, [])
-        for call in reversed(calls):
-            if piece.get("index") in (None, call.get("index")) and piece.get("id") in (None, "", call.get("id")):
-                return call
+        at_index = [call for call in reversed(calls) if piece.get("index") in (None, call.get("index"))]
+        if same := [call for call in at_index if piece.get("id") and piece["id"] == call.get("id")]:
+            return same[0]
+        is_named = (piece.get("function") or {}).get("name")
+        if at_index and not (is_named and (piece.get("id") or _is_whole(at_index[0]))):
+            return at_index[0]
         calls.append({"type": "function"})
         return calls[-1]
 
@@ -55,6 +60,17 @@ class Assembly:
         choices = [_joined(self._choices[index]) for index in sorted(self._choices)]
         is_text = any("text" in choice for choice in choices)
         return {**self._whole, "object": "text_completion" if is_text else "chat.completion", "choices": choices}
+
+
+def _is_whole(call: Json) -> bool:
+    pieces = call.get("function", {}).get("arguments")
+    with suppress(ValueError, RecursionError):
+        return (
+            isinstance(pieces, _Pieces)
+            and pieces[-1].rstrip().endswith("}")
+            and json.loads("".join(pieces)) is not None
+        )
+    return False
 
 
 def _extend(into: Json, delta: Json) -> None:

@@ -42,14 +42,14 @@ def valid_messages(messages: Iterable[Json]) -> list[Json]:
         for call in message.get("tool_calls") or ():
             sent.append({"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT})
             awaited.setdefault(call.get("id"), []).append(sent[-1])
-    return sent
+    return sent or [{"role": "user", "content": NUDGE}]
 
 
 def _unpacked(messages: Iterable[Json]) -> Iterator[Json]:
     for message in messages:
         results = message.get("tool_responses")
         if results:
-            yield from results
+            yield from (result if "role" in result else {"role": "tool", **result} for result in results)
         is_empty_system = message.get("role") == "system" and not message.get("content")
         if not is_empty_system and not (results and message.get("role") == "tool"):
             yield message

@@ -204,7 +204,7 @@ def _changed(entry: Entry, changes: Json) -> Entry:
 
 def _filled_in(request: Json, settings: Json) -> Json:
     """The request with its templates filled in, made valid."""
-    if (request.get("messages") is None) == (request.get("prompt") is None):
+    if (not request.get("messages")) == (request.get("prompt") is None):
         raise ValueError("Give exactly one of messages and prompt.")
     context, formats = settings.get("context"), settings.get("allow_format_str_template")
     if request.get("prompt") is not None:
