@@ -16,7 +16,7 @@ from tertulia import AssistantAgent, Team, idempotent, needs_approval, register_
 from tertulia.errors import ConfigError
 from tertulia.journal import schema
 from tertulia.journal.database import Database
-from tertulia.journal.dispatch import Signals
+from tertulia.journal.dispatch import LocalRunner, Signals
 from tertulia.journal.engine import Engine
 from tertulia.journal.limits import Limits
 from tertulia.journal.store import OverLimit, Store
@@ -207,3 +207,34 @@ def test_a_turn_cancelled_before_it_starts_calls_nothing(bench, server):
         return json.dumps(await bench.store.result(bench.id, 1))
 
     assert '"stop_reason": "cancelled"' in asyncio.run(cancelled()) and not server.requests
+
+
+def test_a_late_listener_gets_the_answer_so_far():
+    signals = Signals()
+    for text, draft, first in (("Lost", "1", True), ("One", "2", True), (" two", "2", False)):
+        signals.publish("chat", {"type": "token", "text": text, "draft": draft, "first": first})
+    with signals.listen("chat") as heard:
+        assert heard.get_nowait() == {"type": "token", "text": "One two", "draft": "2", "first": True}
+    signals.stored("chat", 3, ended=True)
+    with signals.listen("chat") as heard:
+        assert heard.empty()
+
+
+def test_a_turn_outlives_its_database_going_down(postgres, server, tmp_path):
+    def unplug() -> str:
+        postgres.control("stop")
+        threading.Timer(0.2, postgres.control, ["start"]).start()
+        return "never stored"
+
+    async def run():
+        runner = LocalRunner(bench.store, bench.engine.run)
+        await runner.start(bench.id, await bench.accept("Go"))
+        await runner.close(grace=60)
+        return await bench.store.result(bench.id, 1)
+
+    config = server.model("bot", Call("unplug"), "Back.")
+    with closing(Database(postgres.new_database())) as database:
+        bench = Bench(database, tmp_path)
+        bench.factory = lambda: team_with(config, unplug)
+        assert asyncio.run(run())["text"] == "Back."
+    assert len(server.requests) == 2

@@ -3,12 +3,12 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -18,14 +18,14 @@ from tertulia.journal.store import CHANGE, INSERT, event_row, extended
 from tertulia.messages import Json
 
 _c, _one = conversations.c, sa.bindparam("one", type_=sa.Text)
-_OWNER = sa.select(_c.owner).where(_c.id == _one)
 _RUNNING = CHANGE.where(_c.turn == sa.bindparam("number"), _c.status == "running")
 _NUMBER = sa.func.coalesce(sa.bindparam("given", type_=sa.Integer), _c.attempt + 1)
 _CLAIM = _RUNNING.where(_c.attempt <= _NUMBER).values(attempt=_NUMBER).returning(conversations)
 _FENCE = (
-    _RUNNING.where(_c.attempt == sa.bindparam("mine"))
-    .values(last_event=_c.last_event + sa.bindparam("added"))
-    .returning(_c.last_event)
+    sa.select(_c.id, _c.turn, _c.attempt, _c.status, _c.last_event)
+    .where(_c.id.in_(sa.bindparam("ids", expanding=True)))
+    .order_by(_c.id)
+    .with_for_update()
 )
 _TURNS = (
     sa.select(turns)
@@ -37,6 +37,8 @@ _ENTRIES = sa.select(effects.c.key, effects.c.entry).where(effects.c.conversatio
 _MARKS = sa.select(events.c.mark).where(events.c.conversation == _one, events.c.turn >= sa.bindparam("opened"))
 _END_TURN = turns.update().where(turns.c.conversation == _one, turns.c.number == sa.bindparam("turn"))
 _FORGET = {table: table.delete().where(table.c.conversation == _one) for table in (effects, snapshots)}
+_END = CHANGE.values(cancelled=False)
+_IN_ORDER = (INSERT[events], INSERT[effects], CHANGE, _END_TURN, _END, *_FORGET.values(), INSERT[snapshots])
 
 
 class Superseded(Refusal):
@@ -75,8 +77,11 @@ class Attempt:
         chain = db.execute(_TURNS, which).all()
         self.opening: str = chain[0].content
         self.snapshot: Json | None = db.scalar(_SNAPSHOT, which)
-        self.entries: dict[str, Json] = {entry.key: entry.entry for entry in db.execute(_ENTRIES, which)}
-        self.marks: set[str] = set(db.scalars(_MARKS, which))
+        self.entries: dict[str, Json] = {}
+        self.marks: set[str] = set()
+        if number or self.number > 1 or row.opened < turn:  # else nothing can be on record
+            self.entries = {entry.key: entry.entry for entry in db.execute(_ENTRIES, which)}
+            self.marks = set(db.scalars(_MARKS, which))
         for asked, reply in pairwise(chain):
             if reply.content is not None:
                 self.entries[asked.question["key"]] = {**asked.question["entry"], "result": reply.content}
@@ -84,18 +89,24 @@ class Attempt:
         self._thread: str | None = chain[-1].thread
         self._lock = threading.RLock()
         self._queued: tuple[_Write, Future[int]] | None = None
+        self._notes: list[Json] = []
         self._failure: BaseException | None = None
 
     def log(self, kind: str, data: Json, mark: str | None = None) -> None:
         """Store an event soon. Never blocks."""
         self._add(event=event_row(kind, self.turn, data, mark))
 
-    def note(self, key: str, entry: Json, finished: bool = True) -> Future[int]:
-        return self._add(entry={"conversation": self.conversation, "key": key, "finished": finished, "entry": entry})
+    def note(self, key: str, entry: Json, finished: bool = True) -> None:
+        """Add a journal entry to the next write."""
+        with self._lock:
+            self._notes.append({"conversation": self.conversation, "key": key, "finished": finished, "entry": entry})
 
     async def record(self, key: str, entry: Json, finished: bool) -> None:
         """Store a journal entry, and everything before it."""
-        await self._stored(self.note(key, entry, finished))
+        with self._lock:
+            self.note(key, entry, finished)
+            future = self._add()
+        await self._stored(future)
 
     async def finish(self, ending: Ending) -> None:
         """Store the result, its event and the snapshot, all or none."""
@@ -115,50 +126,42 @@ class Attempt:
         except Exception as error:
             raise Lost from error
 
-    def _add(self, event: Json | None = None, entry: Json | None = None, ending: Ending | None = None) -> Future[int]:
+    def _add(self, event: Json | None = None, ending: Ending | None = None) -> Future[int]:
         """Whatever comes while a write is still queued goes with it."""
         with self._lock:
             if self._queued is None:
                 write = _Write()
-                future = self._database.submit(partial(self._apply, write), self.owner, self.conversation)
+                future = self._database.submit_item(_apply, (self, write))
                 future.add_done_callback(partial(self._settle, write))
                 self._queued = write, future
             write, future = self._queued
             write.events += [event] if event else []
-            write.entries += [entry] if entry else []
+            write.entries += self._notes
+            self._notes = []
             write.ending = ending or write.ending
             return future
 
-    def _apply(self, write: _Write, db: sa.Connection) -> int:
+    def _take(self, write: _Write, row: Any) -> Refusal | None:
+        """Close a write to additions, and say why it may not be stored, if so."""
         with self._lock:
             if self._queued and self._queued[0] is write:
                 self._queued = None
-        if self._failure:  # the log must have no holes
-            raise Superseded if isinstance(self._failure, Superseded) else Refusal("An earlier write failed.")
-        fence = {"one": self.conversation, "number": self.turn, "mine": self.number, "added": len(write.events)}
-        last: int | None = db.scalar(_FENCE, fence)
-        if last is None:
-            raise Superseded
-        if write.events:
-            numbered = enumerate(write.events, last - len(write.events) + 1)
-            db.execute(INSERT[events], [{"conversation": self.conversation, "id": n, **row} for n, row in numbered])
-        if write.entries:
-            db.execute(INSERT[effects], write.entries)
-        if write.ending:
-            self._end(db, *write.ending)
-        return last
+        if row is None or (row.turn, row.attempt, row.status) != (self.turn, self.number, "running"):
+            return Superseded()
+        return Refusal("An earlier write failed.") if self._failure else None  # the log must have no holes
 
-    def _end(self, db: sa.Connection, result: Json, snapshot: Json | None, question: Json | None) -> None:
+    def _ended(
+        self, result: Json, snapshot: Json | None, question: Json | None
+    ) -> Iterator[tuple[sa.Executable, Json]]:
         one = {"one": self.conversation}
-        db.execute(_END_TURN, {**one, "turn": self.turn, "result": result, "question": question})
+        yield _END_TURN, {**one, "turn": self.turn, "result": result, "question": question}
         thread = extended(self._thread, "assistant", result["text"]) if self._thread and "text" in result else None
-        status = "waiting" if question else "idle"
-        db.execute(CHANGE, {**one, "status": status, "thread": thread, "updated_at": time.time()})
+        yield _END, {**one, "status": "waiting" if question else "idle", "thread": thread, "updated_at": time.time()}
         if not question:
-            db.execute(_FORGET[effects], one)
+            yield _FORGET[effects], one
         if snapshot:
-            db.execute(_FORGET[snapshots], one)
-            db.execute(INSERT[snapshots], {"conversation": self.conversation, "data": snapshot})
+            yield _FORGET[snapshots], one
+            yield INSERT[snapshots], {"conversation": self.conversation, "data": snapshot}
 
     def _settle(self, write: _Write, future: Future[int]) -> None:
         if error := future.exception():
@@ -167,12 +170,32 @@ class Attempt:
             self.on_stored(future.result(), write.ending is not None)
 
 
+def _apply(db: sa.Connection, writes: list[tuple[Attempt, _Write]]) -> list[int | Refusal]:
+    """Many attempts' writes in a few statements. Their rows are locked meanwhile, so no claim comes between."""
+    rows = {row.id: row for row in db.execute(_FENCE, {"ids": [attempt.conversation for attempt, _ in writes]})}
+    steps: dict[sa.Executable, list[Json]] = {statement: [] for statement in _IN_ORDER}
+    outcomes: list[int | Refusal] = []
+    for attempt, write in writes:
+        if refusal := attempt._take(write, row := rows.get(attempt.conversation)):
+            outcomes.append(refusal)
+            continue
+        assert row is not None
+        numbered = enumerate(write.events, row.last_event + 1)
+        steps[INSERT[events]] += [{"conversation": row.id, "id": number, **event} for number, event in numbered]
+        steps[INSERT[effects]] += write.entries
+        outcomes.append(last := row.last_event + len(write.events))
+        steps[CHANGE] += [{"one": row.id, "last_event": last}] if write.events else []
+        for statement, values in attempt._ended(*write.ending) if write.ending else ():
+            steps[statement].append(values)
+    for statement, many in steps.items():
+        if many:
+            db.execute(statement, many)
+    return outcomes
+
+
 async def claim(database: Database, conversation: str, turn: int, number: int | None = None) -> Attempt:
     """Take over a running turn, as attempt `number` (by default the next). Raises `Superseded` if that is too late."""
-    owners = await database.rows(_OWNER, one=conversation)
-    if not owners:
-        raise Superseded
-    return await database.write(partial(Attempt, database, conversation, turn, number), owners[0][0], conversation)
+    return await database.write(partial(Attempt, database, conversation, turn, number), "", conversation)
 
 
 async def is_cancelled(database: Database, conversation: str, turn: int) -> bool:

@@ -3,9 +3,10 @@
 import asyncio
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
@@ -28,7 +29,8 @@ class Refusal(TertuliaError):
 
 class _Job(NamedTuple):
     order: tuple[str, ...]
-    work: Callable[[sa.Connection], Any]
+    work: Callable[[sa.Connection, list[Any]], list[Any]]  # gives each item's result or `Refusal`
+    item: Any
     future: Future[Any]
 
 
@@ -77,7 +79,7 @@ class Database:
 
         settings = config.Config()
         settings.set_main_option("script_location", "tertulia.journal:migrations")
-        with self.engine.begin() as connection:
+        with self._transaction() as connection:
             if not self.path:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATING)))
             settings.attributes["connection"] = connection
@@ -85,6 +87,13 @@ class Database:
                 command.upgrade(settings, "head")
             except util.CommandError as error:
                 raise ConfigError(f"{self.name} was written by a newer Tertulia. Upgrade this one. ({error})") from None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self.engine.begin() as connection:
+            if self.path:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
 
     def read_now(self, work: Callable[[sa.Connection], T]) -> T:
         with self.engine.connect() as connection:
@@ -99,9 +108,16 @@ class Database:
     def submit(self, work: Callable[[sa.Connection], T], *order: str) -> Future[T]:
         """Queue a job, from any thread. The future is set once the job is on disk, and cannot be cancelled.
 
-        Jobs with the same `order` (owner, then conversation) run as they came. A job may be run again after a rollback.
+        A transaction's jobs run sorted by `order`: the user whose row they lock, if any, and then the conversation.
+        A job may be run again after a rollback.
         """
-        job = _Job(order, work, Future())
+        return self._queue(_Job(order, _one_by_one, work, Future()))
+
+    def submit_item(self, work: Callable[[sa.Connection, list[T]], list[Any]], item: T) -> Future[Any]:
+        """The same, but `work` is given all its items of a transaction at once, before other jobs run."""
+        return self._queue(_Job((), work, item, Future()))
+
+    def _queue(self, job: _Job) -> Future[Any]:
         job.future.set_running_or_notify_cancel()
         with self._closing:
             if self._closed:
@@ -127,13 +143,10 @@ class Database:
         outcomes: list[Any] = []
         began = False
         try:
-            with self.engine.begin() as connection:
+            with self._transaction() as connection:
                 began = True
-                for job in jobs:
-                    try:
-                        outcomes.append(job.work(connection))
-                    except Refusal as refusal:
-                        outcomes.append(refusal)
+                for work, alike in groupby(jobs, lambda job: job.work):
+                    outcomes += work(connection, [job.item for job in alike])
         except Exception as error:
             # One job's fault must not fail the rest. A failed commit may have gone through, so it is never repeated.
             if began and len(outcomes) < len(jobs) and len(jobs) > 1:
@@ -153,6 +166,16 @@ class Database:
         self._writer.join()
         self._readers.shutdown()
         self._held.close()
+
+
+def _one_by_one(connection: sa.Connection, works: list[Callable[[sa.Connection], Any]]) -> list[Any]:
+    outcomes = []
+    for work in works:
+        try:
+            outcomes.append(work(connection))
+        except Refusal as refusal:
+            outcomes.append(refusal)
+    return outcomes
 
 
 def _parsed(url: str) -> sa.URL:
@@ -180,7 +203,6 @@ def _sqlite(path: Path) -> sa.Engine:
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
             connection.execute(f"PRAGMA {pragma}")
 
-    sa.event.listen(engine, "begin", lambda connection: connection.connection.driver_connection.execute("BEGIN"))
     return engine
 
 

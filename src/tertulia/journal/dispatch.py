@@ -39,8 +39,15 @@ class Signals:
 
     def __init__(self) -> None:
         self._listeners: dict[str, set[asyncio.Queue[Json]]] = {}
+        self._drafts: dict[str, tuple[Json, list[str]]] = {}  # each answer so far, for a listener who comes late
 
     def publish(self, conversation: str, signal: Json) -> None:
+        if signal.get("first"):
+            self._drafts[conversation] = signal, [signal["text"]]
+        elif signal["type"] == "token" and conversation in self._drafts:
+            self._drafts[conversation][1].append(signal["text"])
+        elif signal.get("ended"):
+            self._drafts.pop(conversation, None)
         for queue in self._listeners.get(conversation, ()):
             if queue.qsize() < _BACKLOG:
                 queue.put_nowait(signal)
@@ -57,6 +64,8 @@ class Signals:
     @contextmanager
     def listen(self, conversation: str) -> Iterator[asyncio.Queue[Json]]:
         queue = asyncio.Queue[Json]()
+        if draft := self._drafts.get(conversation):
+            queue.put_nowait({**draft[0], "text": "".join(draft[1])})
         self._listeners.setdefault(conversation, set()).add(queue)
         try:
             yield queue

@@ -103,7 +103,7 @@ class _Play:
         log = Log(attempt, team, self._publish, inner_tokens=attempt.owner == OPERATOR)
         with (
             events.subscribe(log.hear, tokens=log.wants_tokens),
-            effects.intercept(journal.intercept),
+            effects.intercept(journal),
             _PricedOrNot(Budget(limits.usd, limits.tokens)).running(),
         ):
             async with asyncio.timeout(limits.seconds) as clock:
@@ -122,7 +122,7 @@ class _Play:
         files = [path.partition(f"/{attempt.conversation}/")[2] for path in answer.files]
         told = {"text": answer.text, "stop_reason": answer.stop_reason, "cost": answer.cost}
         result = {"status": "done", "turn": attempt.turn, **told, "files": list(filter(None, files))}
-        return Ending(result, await _off_the_loop(self._snapshot))
+        return Ending(result, self._state.take(self._as_built))
 
     def _prepare(self) -> tuple[Team, Journal]:
         team = self._team = build(self._engine.factory)
@@ -133,9 +133,6 @@ class _Play:
             self._state.restore(snapshot)
         self._journal = journal
         return team, journal
-
-    def _snapshot(self) -> Json:
-        return self._state.take(self._as_built)
 
     async def _cut_short(self, stop: BaseException, is_late: bool) -> Answer:
         attempt, task = self._attempt, asyncio.current_task()
@@ -163,7 +160,7 @@ class _Play:
         if self._journal and self._journal.has_acted and not isinstance(error, Diverged):
             with suppress(Exception):
                 self._state.abandon_code()
-                return Ending(result, await _off_the_loop(self._snapshot))
+                return Ending(result, self._state.take(self._as_built))
         return Ending(result)
 
     def _secrets(self) -> list[str]:

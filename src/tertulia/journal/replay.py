@@ -43,6 +43,8 @@ class Diverged(BaseException):
 
 
 class Journal:
+    innermost = True  # a budget must stop a replay where it stopped the first run
+
     def __init__(self, attempt: Attempt, state: State) -> None:
         self._attempt, self._state, self._entries = attempt, state, attempt.entries
         self._met = {_PROMPTS}
@@ -53,7 +55,7 @@ class Journal:
         else:
             attempt.note(_PROMPTS, state.prompts())
 
-    async def intercept(self, effect: effects.Effect, work: effects.Work[Any]) -> Any:
+    async def __call__(self, effect: effects.Effect, work: effects.Work[Any]) -> Any:
         entry = {"version": VERSION, "request": digest(effect.kind, effect.agent, effect.request)}
         known, acts = self._entries.get(effect.key), effect.kind in ("tool", "code")
         self._met.add(effect.key)

@@ -1,6 +1,7 @@
 """The web page and the API's reference. Neither loads anything from elsewhere, since this origin holds a key."""
 
 import json
+import mimetypes
 from html import escape
 from pathlib import Path
 
@@ -12,6 +13,9 @@ POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; connect-src 'self'; "
     "img-src 'self' blob: data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
+
+for _suffix in (".js", ".mjs"):  # Windows' registry can say text/plain, which browsers refuse to run
+    mimetypes.add_type("text/javascript", _suffix)
 
 router = APIRouter(include_in_schema=False)
 

@@ -1,5 +1,6 @@
 """A service as this process's web server."""
 
+import gc
 import socket
 from contextlib import suppress
 
@@ -34,6 +35,9 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([self.socket])
         if self.started:
+            # With a thousand teams alive, the collector's usual pace takes a large share of each turn.
+            gc.freeze()
+            gc.set_threshold(20_000, 10, 10)
             key = f"#key={self._keys.generated}" if self._keys.generated else ""
             print(f"Serving {self._service.name} at {self.url}/{key}", flush=True)
 
