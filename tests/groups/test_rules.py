@@ -136,3 +136,15 @@ def test_no_illegal_speaker_speaks_and_every_chat_ends(edges, needs, first, meth
         assert not legal(spoken)
     else:
         assert (result.stop_reason, len(spoken)) == ("max_round", 11)
+
+
+NAME = st.from_regex(r"[A-Za-zé][A-Za-z0-9_ .+-]{0,8}[A-Za-z0-9]", fullmatch=True)
+
+
+@given(st.lists(NAME, min_size=2, max_size=4, unique_by=lambda name: name.lower().replace("_", " ")), st.data())
+def test_any_member_is_found_by_its_name_however_the_answer_is_dressed(names, data):
+    name = data.draw(st.sampled_from(names))
+    dress = data.draw(st.sampled_from([str, str.upper, "**{}**".format, "'{}'\n".format, '{{"speaker": "{}"}}'.format]))
+    group = GroupChat([proxy(one) for one in names])
+    manager = GroupChatManager(group, llm_config=ScriptedModel(dress(name)).llm_config)
+    assert group.select_speaker(proxy(), manager).name == name

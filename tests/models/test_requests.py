@@ -113,3 +113,18 @@ def test_a_task_that_cannot_fit_is_a_clear_error(small, call):
     with pytest.raises(openai.BadRequestError, match="too long"):
         call(AssistantAgent("a", llm_config=small.model("m")).generate_reply, [{"content": "x" * 9000}])
     assert len(small.requests) == 1
+
+
+def test_names_are_safe_and_still_differ(server):
+    names = ["Dr. Who", "José", "程序员", "设计师", "x" * 70, "x" * 71]
+    OpenAIWrapper(**server.model("m", "x")).create(messages=[{"content": "q", "name": name} for name in names])
+    sent = [message["name"] for message in server.requests[0]["messages"]]
+    assert (sent[:2], len(set(sent))) == (["Dr__Who", "Jose"], 6)
+
+
+def test_an_image_is_sent_only_in_a_users_turn(server):
+    parts = [{"type": "text", "text": "see "}, {"type": "image_url", "image_url": {"url": "data:,"}}]
+    OpenAIWrapper(**server.model("m", "x")).create(
+        messages=[{"role": r, "content": parts} for r in ("assistant", "user")]
+    )
+    assert said(server.requests[0]["messages"]) == ["see <image>", parts]

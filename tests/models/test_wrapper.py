@@ -1,3 +1,5 @@
+import socket
+import threading
 import traceback
 from types import SimpleNamespace
 
@@ -167,3 +169,32 @@ def test_structured_replies(server, call):
     assert server.requests[0]["response_format"]["json_schema"]["schema"]["required"] == ["name"]
     with pytest.raises(autogen.TertuliaError, match="does not fit response_format City"):
         call(plain.generate_reply, **ASK)
+
+
+def test_a_timeout_moves_on_and_the_last_one_is_a_timeout_error(server, call):
+    release = threading.Event()
+    slow = server.model("slow", then=lambda request: release.wait(20) and "late", timeout=0.05, max_retries=0)
+    assert call(OpenAIWrapper(config_list=[slow, server.model("m", "x")]).create, **ASK).config_id == 1
+    with pytest.raises(TimeoutError, match=r"slow.*timeout"):
+        call(OpenAIWrapper(**slow).create, **ASK)
+    release.set()
+
+
+@pytest.mark.parametrize("call", ["sync"], indirect=True)
+def test_a_server_that_is_down_is_named_without_its_query(call):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
+        with pytest.raises(openai.APIConnectionError, match=f"{url}.*base_url") as caught:
+            call(OpenAIWrapper(model="m", base_url=f"{url}?key={KEY}", max_retries=0).create, **ASK)
+    assert KEY not in "".join(traceback.format_exception(caught.value))
+
+
+def test_round_robin_routing(server):
+    client = OpenAIWrapper(config_list=[server.model(name, then=name) for name in "ab"], routing_method="round_robin")
+    assert [texts(client.create(**ASK))[0] for _ in range(3)] == ["a", "b", "a"]
+
+
+def test_a_prompt_goes_to_the_completions_api(server, call):
+    client = OpenAIWrapper(**server.model("m", Raw({"choices": [{"index": 0, "text": "x"}]})))
+    assert (texts(call(client.create, prompt="q")), server.paths) == (["x"], ["/v1/completions"])

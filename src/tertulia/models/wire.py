@@ -32,26 +32,34 @@ def valid_messages(messages: Iterable[Json]) -> list[Json]:
         role = message.get("role")
         if role == "tool":
             if places := awaited.get(message.get("tool_call_id")):
-                places.pop(0)["content"] = text_of(message) or "(no output)"
+                text = message.get("content")
+                places.pop(0)["content"] = (text if type(text) is str else text_of(message)) or "(no output)"
             else:
                 sent.append({"role": "user", "content": f"Result of an earlier call: {text_of(message)}"})
             continue
-        sent.append(_cleaned(message))
-        for call in message.get("tool_calls") or ():
-            awaited.pop(call.get("id"), None)  # some servers use one id again in every turn
-        for call in message.get("tool_calls") or ():
-            sent.append({"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT})
-            awaited.setdefault(call.get("id"), []).append(sent[-1])
+        calls, content = message.get("tool_calls"), message.get("content")
+        # Nearly every message has one of two shapes, and the whole history passes through here for each request.
+        if calls and len(message) == 3 and role == "assistant" and content is None and "content" in message:
+            sent.append({**message})
+        elif len(message) == 3 and role and type(content) is str and content.strip() and message.get("name"):
+            sent.append({"content": content, "role": role, "name": safe_name(message["name"])})
+        else:
+            sent.append(_cleaned(message))
+        if calls:
+            places_by_id: dict[str | None, list[Json]] = {}
+            for call in calls:
+                sent.append({"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT})
+                places_by_id.setdefault(call.get("id"), []).append(sent[-1])
+            awaited |= places_by_id  # some servers use one id again in every turn
     return sent or [{"role": "user", "content": NUDGE}]
 
 
 def _unpacked(messages: Iterable[Json]) -> Iterator[Json]:
     for message in messages:
-        results = message.get("tool_responses")
-        if results:
-            yield from (result if "role" in result else {"role": "tool", **result} for result in results)
-        is_empty_system = message.get("role") == "system" and not message.get("content")
-        if not is_empty_system and not (results and message.get("role") == "tool"):
+        results, role = message.get("tool_responses"), message.get("role")
+        for result in results or ():
+            yield result if "role" in result else {"role": "tool", **result}
+        if not (results and role == "tool") and (role != "system" or message.get("content")):
             yield message
 
 
@@ -71,7 +79,7 @@ def _cleaned(message: Json) -> Json:
         "tool_calls" in clean or "function_call" in clean
     ):
         clean["content"] = NUDGE if role == "user" else _SILENCE
-    elif role != "user" and isinstance(content, list) and any(part.get("type") == "image_url" for part in content):
+    elif role != "user" and isinstance(content, list) and any("image_url" in part for part in content):
         clean["content"] = text_of(clean)  # only a user's turn may hold an image
     return clean
 
