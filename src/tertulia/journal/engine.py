@@ -122,7 +122,7 @@ class _Play:
         files = [path.partition(f"/{attempt.conversation}/")[2] for path in answer.files]
         told = {"text": answer.text, "stop_reason": answer.stop_reason, "cost": answer.cost}
         result = {"status": "done", "turn": attempt.turn, **told, "files": list(filter(None, files))}
-        return Ending(result, self._state.take(self._as_built))
+        return Ending(result, await self._snapshot())
 
     def _prepare(self) -> tuple[Team, Journal]:
         team = self._team = build(self._engine.factory)
@@ -133,6 +133,11 @@ class _Play:
             self._state.restore(snapshot)
         self._journal = journal
         return team, journal
+
+    async def _snapshot(self) -> Json:
+        take = partial(self._state.take, self._as_built)
+        is_long = len((self._attempt.snapshot or {}).get("messages", ())) > 50  # else the thread costs more
+        return await _off_the_loop(take) if is_long else take()
 
     async def _cut_short(self, stop: BaseException, is_late: bool) -> Answer:
         attempt, task = self._attempt, asyncio.current_task()
@@ -160,7 +165,7 @@ class _Play:
         if self._journal and self._journal.has_acted and not isinstance(error, Diverged):
             with suppress(Exception):
                 self._state.abandon_code()
-                return Ending(result, self._state.take(self._as_built))
+                return Ending(result, await self._snapshot())
         return Ending(result)
 
     def _secrets(self) -> list[str]:
