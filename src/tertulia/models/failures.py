@@ -1,6 +1,7 @@
 """One clear message for a failed call: which entry, what went wrong, what to do, and no secret."""
 
 import os
+import re
 import sys
 from typing import Any
 
@@ -18,6 +19,20 @@ _ADVICE = {
 }
 _TOO_LONG = "The system message, the task and the last turn alone are too long. Shorten them, or lower max_tokens."
 
+_SECRET_VARIABLES = re.compile(r".*_API_KEY|AWS_(SECRET|SESSION|BEARER|ACCESS)_.*|ANTHROPIC_AUTH_TOKEN")
+
+
+class ProviderError(ModelError):
+    """A failure of any provider but OpenAI's chat API, whose SDK's errors are raised as they are."""
+
+    def __init__(self, message: str, status_code: int | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status_code, self.code = status_code, code
+
+
+class Unreachable(ProviderError):
+    """The connection failed or broke off."""
+
 
 def is_model_failure(error: BaseException) -> bool:
     """Whether the next entry of a config list may do better."""
@@ -29,12 +44,17 @@ def explained(error: Exception, entry: str, settings: Json) -> Exception:
     """The error to raise instead. It keeps the SDK's class, which programs catch."""
     if not is_model_failure(error) and not isinstance(error, ConfigError):
         return error
-    secrets = [*secrets_in(settings), *(value for name, value in os.environ.items() if name.endswith("_API_KEY"))]
+    cause = getattr(error.__cause__, "__cause__", None)
+    if type(error).__name__ == "APITimeoutError" and isinstance(cause, OSError) and not isinstance(cause, TimeoutError):
+        # The SDK's aiohttp transport calls any failure to connect a timeout.
+        error = sys.modules["openai"].APIConnectionError(request=vars(error)["request"])
+    secrets = [*secrets_in(settings), *(v for name, v in os.environ.items() if _SECRET_VARIABLES.fullmatch(name))]
+    secrets = [secret.strip() for secret in secrets]  # as they were sent
     kind, status, body = type(error).__name__, getattr(error, "status_code", None), getattr(error, "body", None)
     if kind == "APITimeoutError" or isinstance(error, TimeoutError):
         return TimeoutError(f"{entry} did not answer in time. Check base_url, or raise timeout.")
     said = scrub(str(body.get("message") or error if isinstance(body, dict) else error), secrets)[:600]
-    if kind == "APIConnectionError":
+    if kind == "APIConnectionError" or isinstance(error, Unreachable):
         text = f"{entry} could not be reached: {said} Check base_url, and that the server is running."
     elif isinstance(error, ContextOverflow) or share_that_fits(error):
         text = f"{entry}: {_TOO_LONG} ({said})"

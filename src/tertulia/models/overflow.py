@@ -6,8 +6,8 @@ from tertulia.errors import ContextOverflow
 from tertulia.messages import Json, spelled_out
 
 _SIGN = re.compile(
-    r"context.?(length|window|size|limit)|(prompt|input|request) is too (long|large)|too many (input )?tokens"
-    r"|exceeds the maximum number of tokens|reduce the length|maximum (prompt|model) length",
+    r"context.?(length|window|size|limit)|(prompt|input|request) (is )?too (long|large)|too many (input )?tokens"
+    r"|exceeds the maximum number of tokens|reduce the length|maximum (prompt|model) length|tokens. must be <=",
     re.IGNORECASE,
 )
 
@@ -27,7 +27,7 @@ def _sizes_in(refusal: str) -> tuple[int, int]:
     """The window and the request, in tokens. Servers word it in many ways, but the request is the largest number."""
     text = re.sub(r"(?i)code\W+\d+|(?<=\d),(?=\d{3})", "", refusal)
     *_, second, largest = [0, 0, *sorted({int(n) for n in re.findall(r"(?<![\w.-])\d{3,8}(?![\w-])", text)})]
-    named = re.search(r"(?i)(?:maximum|limit|n_ctx)\D{1,40}(\d{3,8})\b", text)
+    named = re.search(r"(?i)(?:maximum|limit|n_ctx|must be <=)\D{1,40}(\d{3,8})\b", text)
     return int(named[1]) if named else second, largest
 
 

@@ -1,9 +1,16 @@
 """What each key of an llm_config is for."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
+
+API_TYPES = (
+    "openai", "azure", "responses", "anthropic", "google", "gemini", "bedrock", "mistral", "together", "groq", "cohere",
+    "cerebras", "ollama", "local",
+)  # fmt: skip
 
 CONNECTION_KEYS = frozenset({
     "api_key", "base_url", "organization", "project", "timeout", "max_retries", "default_headers", "default_query",
@@ -11,7 +18,20 @@ CONNECTION_KEYS = frozenset({
     "azure_ad_token_provider",
 })  # fmt: skip
 
-PROVIDER_KEYS = CONNECTION_KEYS | {"api_type", "served_by", "client_host", "extra_body", "extra_headers", "extra_query"}
+CLOUD_KEYS = frozenset({
+    "aws_region", "aws_access_key", "aws_secret_key", "aws_session_token", "aws_profile_name", "gcp_project_id",
+    "gcp_region", "gcp_auth_token", "project_id", "location", "google_application_credentials", "credentials",
+})  # fmt: skip
+
+PROVIDER_KEYS = CONNECTION_KEYS | CLOUD_KEYS | {
+    "api_type", "served_by", "client_host", "client_name", "extra_body", "extra_headers", "extra_query", "hide_tools",
+    "native_tool_calls", "supports_system_prompts", "response_validation",
+}  # fmt: skip
+
+_ONE_PROVIDERS_OWN = frozenset({
+    "api_key", "base_url", "organization", "project", "http_client", "default_headers", "default_query",
+    "extra_headers", "extra_query",
+})  # fmt: skip
 
 FRAMEWORK_KEYS = frozenset({
     "cache_seed", "cache", "filter_func", "context", "allow_format_str_template", "tags", "price", "agent",
@@ -34,6 +54,29 @@ def modernised(config: Json) -> Json:
     if "use_cache" in config:
         modern["cache_seed"] = config.get("seed", 41) if config["use_cache"] else None
     return modern | {key: value for key, value in config.items() if key not in _EARLY_KEYS}
+
+
+def merged(shared: Json, config_list: Sequence[Json]) -> list[Json]:
+    """Each entry over the shared settings. In a mixed list, a shared key or address serves only its own provider."""
+    entries = [modernised(entry) for entry in config_list]
+    companies = [company_of(shared | entry) for entry in entries]
+    is_mixed = len({*companies, *([company_of(shared)] if shared.get("api_type") else [])}) > 1
+    neutral = {key: value for key, value in shared.items() if key not in _ONE_PROVIDERS_OWN}
+    return [
+        (neutral if is_mixed and company != company_of(shared) else shared) | entry
+        for entry, company in zip(entries, companies, strict=True)
+    ]
+
+
+def company_of(settings: Json) -> str:
+    """Whose keys an entry takes: the known name that its `api_type` begins with, else the `api_type` itself."""
+    api_type = api_type_of(settings)
+    known = next((name for name in API_TYPES if api_type.startswith(name) and name != "local"), api_type)
+    return {"responses": "openai", "google": "gemini"}.get(known, known)
+
+
+def api_type_of(settings: Json) -> str:
+    return re.sub(r"[\s_-]", "", str(settings.get("api_type") or "")).lower() or "openai"
 
 
 def price_of(price: Any) -> tuple[float, float] | None:

@@ -1,0 +1,149 @@
+"""The tools of an MCP server, through the official SDK."""
+
+import json
+import os
+import shlex
+import weakref
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from tertulia import _bridge, tenancy
+from tertulia.errors import ConfigError
+from tertulia.models.wire import safe_name
+from tertulia.secrets import public_url
+from tertulia.tools.mcp_session import MCPServerError, Session, over_http, over_stdio
+
+__all__ = ["MCPServerError", "MCPTools"]
+
+MAX_RESULT = 100_000  # characters
+IDLE_WHEN_SERVED = 30  # seconds
+
+
+class MCPTools:
+    """One server. It is started or reached on first use, and let go by `close`, when unused, or at exit."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        if tenancy.shelf.get() is not None:  # a served team is built again and again, and never closed
+            session.idle_limit = IDLE_WHEN_SERVED
+        weakref.finalize(self, session.close_soon).atexit = False
+
+    @classmethod
+    def stdio(
+        cls,
+        command: str | Path,
+        *args: str | Path,
+        env: Mapping[str, str] | None = None,
+        cwd: str | Path | None = None,
+        timeout: float = 60,
+    ) -> Self:
+        """Run a server as a child process. Of our environment it gets only the basics, such as PATH, plus `env`."""
+        words = [os.fspath(word) for word in (command, *args)]
+        if not args and not os.path.exists(words[0]):
+            words = shlex.split(words[0]) or words
+        if unset := [name for name, value in (env or {}).items() if not isinstance(value, str)]:
+            raise ConfigError(f"Each value of env must be text, which that of {', '.join(unset)} is not.")
+        folder = os.path.abspath(cwd or ".")
+        return cls(Session(Path(words[0]).name, over_stdio(words, dict(env or {}), folder), env or {}, timeout))
+
+    @classmethod
+    def http(cls, url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 60) -> Self:
+        """Use a server over streamable HTTP."""
+        if not url.startswith(("http://", "https://")):
+            raise ConfigError("An MCP server's URL must begin with http:// or https://.")
+        return cls(Session(public_url(url), over_http(url, dict(headers or {}), timeout), headers or {}, timeout))
+
+    async def _register(
+        self,
+        *,
+        caller: Any,
+        executor: Any,
+        only: Collection[str] | None = None,
+        needs_approval: bool | Collection[str] = False,
+        prefix: str = "",
+    ) -> list[str]:
+        """Offer the tools to the caller's model and let the executor run them. Gives the names that the model sees.
+
+        `only` and `needs_approval` take the server's names for them.
+        """
+        tools = {tool.name: tool for tool in await self._session.tools()}
+        chosen = self._picked(tools, True if only is None else only)
+        guarded = self._picked(tools, needs_approval)
+        named: dict[str, Any] = {}
+        for original in sorted(chosen, key=lambda name: safe_name(name) != name):  # a safe name is never displaced
+            name = safe_name(prefix + original)
+            while name in named:
+                name = safe_name(f"{name}_")
+            named[name] = tools[original]
+        for name, tool in named.items():
+            held = executor.function_map.get(name)
+            if held is not None and getattr(held, "mcp", None) != (self, tool.name):
+                raise ConfigError(f'{executor.name} already has a tool called {name}. Pass prefix="NAME_", or only=.')
+        for name, tool in named.items():
+            schema = {"type": "object", "properties": {}, **tool.input_schema}
+            signature = {"name": name, "description": tool.description or tool.title or name, "parameters": schema}
+            caller.update_tool_signature({"type": "function", "function": signature}, is_remove=False)
+            if name not in executor.function_map:
+                executor.register_function({name: self._function(tool)})
+            if tool.name in guarded:
+                executor.function_map[name].needs_approval = True
+        return list(named)
+
+    register, a_register = _bridge.twins(_register)
+
+    def _picked(self, tools: Mapping[str, Any], names: bool | Collection[str]) -> list[str]:
+        if isinstance(names, bool):
+            return list(tools) if names else []
+        names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+        if unknown := [name for name in names if name not in tools]:  # a slip here would leave a tool unguarded
+            raise ConfigError(f"{self._session.label} has no tool {', '.join(unknown)}. It has: {', '.join(tools)}.")
+        return names
+
+    def _function(self, tool: Any) -> Callable[..., Any]:
+        async def run(**arguments: Any) -> str:
+            result = await self._session.call(tool.name, arguments)
+            if result.is_error:
+                raise MCPServerError(_text_of(result) or "The tool failed.")
+            return _text_of(result)
+
+        hints = tool.annotations
+        vars(run).update(
+            mcp=(self, tool.name), idempotent=bool(hints and (hints.read_only_hint or hints.idempotent_hint))
+        )
+        return run
+
+    async def _close(self) -> None:
+        """Stop the server, or leave it. A later call would connect again."""
+        await self._session.close()
+
+    close, a_close = _bridge.twins(_close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.a_close()
+
+
+def _text_of(result: Any) -> str:
+    text = "\n".join(map(_block_text, result.content))
+    if not text and result.structured_content is not None:
+        text = json.dumps(result.structured_content, ensure_ascii=False)
+    if len(text) > MAX_RESULT:
+        return f"{text[:MAX_RESULT]}\n[{len(text) - MAX_RESULT:,} more characters were cut. Ask for less at a time.]"
+    return text
+
+
+def _block_text(block: Any) -> str:
+    item = getattr(block, "resource", block)
+    if isinstance(text := getattr(item, "text", None), str):
+        return text
+    about = filter(None, (getattr(item, "mime_type", None), getattr(item, "uri", None)))
+    return f"[{block.type}, not shown: {' '.join(map(str, about))}]"
