@@ -99,7 +99,7 @@ def indexing(root):
     random.Random(0).shuffle(everything)
     sizes = np.cumsum([path.stat().st_size for path in everything])
     Embedder().embed(["Load the model first."])
-    for paths in (everything[: np.abs(sizes - sizes[-1] / 10).argmin() + 1], everything):
+    for paths in (everything[: np.abs(sizes - size).argmin() + 1] for size in (1e5, 1e6)):
         with tempfile.TemporaryDirectory() as folder:
             index, times = DocumentIndex(paths, store=folder), [time.perf_counter()]
             cpu = time.process_time()

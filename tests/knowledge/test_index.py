@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -91,7 +92,7 @@ def test_each_format_is_cited_by_its_own_kind_of_place(write, counting, notices)
     assert notices == ["d/a.PDF has no text on page 2: a scan needs OCR first."]
 
 
-@pytest.mark.parametrize("above", ["", "Price list\n\n", "Price list;;\n;;\n", "sep=;\n"])
+@pytest.mark.parametrize("above", ["", "Price list\n\n", "Price list;;\n;;\n", "sep=;\n", "Goods;Sales;\n"])
 def test_every_chunk_of_a_table_has_its_header(write, counting, above):
     write("t.csv", above + "item;price;town\n" + "".join(f"thing {n};{n},50;Oslo\n" for n in range(200)))
     texts = [text for _, _, text in everything(DocumentIndex("t.csv", embedder=counting))]
@@ -201,6 +202,17 @@ def test_threads_and_processes_share_an_index(write):
         for run in [*runs, *(pool.submit(exec, program, {}) for _ in range(6))]:
             run.result()
     assert len(list(Path(".tertulia/knowledge").glob("*.db"))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_search(docs):
+    index = DocumentIndex(docs)
+    index.update()
+    child = get_context("fork").Process(target=lambda: sys.exit(len(DocumentIndex(docs).search("pets"))), daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 3
 
 
 def test_a_deleted_store_is_rebuilt_and_a_newer_one_refused(docs, counting):

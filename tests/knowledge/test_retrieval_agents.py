@@ -45,6 +45,14 @@ def test_update_context_brings_further_passages_until_none_are_left(pair, server
     assert said(result)[1:] == ["Sorry. UPDATE CONTEXT", "TERMINATE"]
 
 
+def test_update_context_after_a_typed_question_looks_that_question_up(pair, server, typed):
+    user, reader = pair("On Fridays.", "UPDATE CONTEXT", "140 euros.", n_results=1)
+    user.human_input_mode = "ALWAYS"
+    typed.extend(["What may a room cost?", "", ""])
+    history = said(user.initiate_chat(reader, problem=PUPPY))
+    assert history[1::2] == ["On Fridays.", "140 euros."] and "Hotels" in history[2] and "a room cost?" in history[2]
+
+
 def test_prompt_settings(pair, server):
     config = {"customized_prompt": "{input_question}|{input_context}", "customized_answer_prefix": "the answer is"}
     user, reader = pair("Hmm.", "The answer is Friday.", context_max_tokens=10, **config)

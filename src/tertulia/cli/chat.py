@@ -3,13 +3,14 @@
 import json
 import os
 import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 import typer
 
 from tertulia import Answer, Budget, Team, events
+from tertulia.io import IOConsole, IOStream
 from tertulia.models.defaults import model_config
 from tertulia.teams.loading import build, load_factory
 
@@ -19,6 +20,11 @@ Model = Annotated[
 Usd = Annotated[float | None, typer.Option("--max-usd", min=0, help="Stop a turn that has cost this many dollars.")]
 Tokens = Annotated[int | None, typer.Option("--max-tokens", min=0, help="Stop a turn that has used this many tokens.")]
 Seconds = Annotated[float | None, typer.Option("--max-seconds", min=0, help="Stop a turn after this many seconds.")]
+
+
+class _Nobody(IOConsole):
+    def input(self, prompt: str = "", *, password: bool = False) -> str:
+        return "exit"  # which also refuses a tool that needs approval
 
 
 def use_model(spec: str | None) -> None:
@@ -50,10 +56,14 @@ def chat(
         raise typer.BadParameter("--docs brings its own team. Leave out --team, or give your team a DocumentIndex.")
     use_model(model)
     budget = None if (usd, tokens, seconds) == (None, None, None) else Budget(usd, tokens, seconds)
+    asks = not (no_input or as_json)
     # With --json, whatever the team's own code prints must stay out of the result.
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with (
+        redirect_stdout(sys.stderr if as_json else sys.stdout),
+        nullcontext() if asks else IOStream.set_default(_Nobody()),
+    ):
         built = _readers(docs) if docs else build(load_factory(team or "coder"))
-        _limit(built, max_rounds, asks=not (no_input or as_json))
+        _limit(built, max_rounds, asks)
         answer = _ask(built, task, budget) if as_json else _converse(built, task, budget, follow_up=not no_input)
     if as_json:
         print(json.dumps(asdict(answer)))

@@ -17,7 +17,7 @@ from tertulia.knowledge.embedder import DEFAULT
 from tertulia.knowledge.index import DocumentIndex
 from tertulia.knowledge.store import Hit
 from tertulia.knowledge.vectordb import as_hit, as_result, id_of
-from tertulia.messages import TERMINATE, Json, as_dict, calls_in, plain, text_of
+from tertulia.messages import TERMINATE, Json, as_dict, calls_in, origin_of, plain, text_of
 from tertulia.sandbox.blocks import EXTENSIONS, runnable_blocks
 
 MOST_UPDATES = 8
@@ -189,6 +189,9 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         if not messages or not self._wants_more(messages[-1]):
             return False, None
         in_team = replies.has_the_floor_back(self)
+        if len(messages) > 1 and origin_of(messages[-2]).source == "person" and not in_team:  # a typed follow-up
+            self.problem, self._turn_start = text_of(messages[-2]), len(messages) - 2
+            self._shown, self._updates = [], 0
         if self._updates >= MOST_UPDATES:
             replies.turn_of(self).declined = "terminated"
             return True, None if in_team else TERMINATE
@@ -198,10 +201,10 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         passages = await self._next_passages(f"{hint} {self.problem}".strip())
         if not passages and not in_team:  # a team's user is owed words, so the model gets to say that it cannot tell
             return True, TERMINATE
-        if sender is not None:  # a team's earlier questions stay
+        if sender is not None:  # earlier questions stay
             count = len(self.chat_messages[sender]) - self._turn_start
             for history in (self.chat_messages[sender], sender.chat_messages[self]):
-                del history[max(0, len(history) - count) if in_team else 0 :]
+                del history[max(0, len(history) - count) if self._turn_start else 0 :]
         return True, self._prompt(passages)
 
     _generate_retrieve_user_reply = _bridge.twins(_ask_again)[0]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from statistics import mode
 from typing import NamedTuple
 
 from tertulia.knowledge.readers import Part
@@ -122,14 +123,16 @@ def _headings(lines: list[str]) -> dict[int, str]:
 
 
 def _header_row(lines: list[str]) -> dict[int, str]:
-    """Rows are kept as they are written, so all that a table needs is its header: the first well-filled row."""
+    """Rows are kept as they are written, so all that a table needs is its header: the first row as full as most."""
     widths: list[list[int]] = [[0]]
     for separator in ",;\t|":
         with suppress(csv.Error):
             rows = (next(csv.reader([line], delimiter=separator)) for line in lines[:30])
-            widths.append([sum(bool(cell.strip()) for cell in row) for row in rows])
+            # A column of row labels often has no name.
+            widths.append([sum(bool(cell.strip()) for cell in row[1:]) + any(row) for row in rows])
     best = max(widths, key=sum)
-    number = next((number for number, width in enumerate(best, 1) if 2 * width > max(best)), 0)
+    usual = mode([width for width in best if width] or [1])
+    number = next((number for number, width in enumerate(best, 1) if width >= usual), 0)
     return {number: lines[number - 1].strip()} if number else {}
 
 

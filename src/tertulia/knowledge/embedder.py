@@ -15,9 +15,9 @@ from tertulia.knowledge.store import Vector
 DEFAULT = "all-MiniLM-L6-v2"
 _PROBE = "Seven ferries left the harbour before the library opened."
 
-_models: dict[str, Any] = {}
+# By process too: a forked child lacks a model's threads, so it can neither use nor free its parent's.
+_models: dict[tuple[str, int], Any] = {}
 _loading = threading.Lock()
-os.register_at_fork(after_in_child=_models.clear)  # a model's threads do not survive a fork
 
 
 def numpy() -> Any:
@@ -49,8 +49,9 @@ class Embedder:
 
     @cached_property
     def fingerprint(self) -> str:
-        """What it makes of a fixed sentence. A name would miss a function or a folder whose model has changed."""
-        return packed(self.embed([_PROBE])[0])
+        """What it makes of a fixed sentence, folded small. A name would miss a function whose model has changed."""
+        vector = self.embed([_PROBE])[0]
+        return packed(numpy().array([len(vector), *(vector[start::16].sum() for start in range(16))]))
 
     def matches(self, fingerprint: str) -> bool:
         ours, theirs = unpacked(self.fingerprint), unpacked(fingerprint)
@@ -71,10 +72,11 @@ def unpacked(text: str) -> Vector:
 
 
 def _model(name: str) -> Any:
+    key = name, os.getpid()
     with _loading:
-        if name not in _models:
+        if key not in _models:
             try:
-                _models[name] = _load(name)
+                _models[key] = _load(name)
             except MissingExtra:
                 raise
             except Exception as error:  # fastembed, the hub and the ONNX runtime each have their own
@@ -82,7 +84,7 @@ def _model(name: str) -> Any:
                     f"The embedding model {name} cannot be loaded: {error} Check the name and the connection, "
                     "or give a folder that holds onnx/model.onnx, or an embedding function."
                 ) from error
-        return _models[name]
+        return _models[key]
 
 
 def _load(name: str) -> Any:

@@ -36,7 +36,7 @@ _SCHEMA = _object(add={"type": "array", "items": _NOTE}, remove={"type": "array"
 FORMAT = {"type": "json_schema", "json_schema": {"name": "notes", "strict": True, "schema": _SCHEMA}}
 
 _COURTESY = re.compile(
-    r"(\W|hi|hey|hello|thanks|thank you|ok|okay|great|good|nice|please|bye|goodbye|go on|continue|exit|terminate)*+",
+    r"(\W|hi|hey|hello|thanks|thank you|okay|ok|great|good|nice|please|bye|goodbye|go on|continue|exit|terminate)*+",
     re.IGNORECASE,
 )
 _TEACHING = re.compile(

@@ -64,9 +64,10 @@ class MemoStore:
 
     def _record(self, memory: Memory, when: float) -> Json:
         cues = [memory.topic] if memory.kind == "recipe" else [memory.topic or memory.text, memory.text]
+        vectors = [packed(vector) for vector in self._embedder.embed(cues)]
         return {
             "version": VERSION, "kind": memory.kind, "topic": memory.topic, "text": memory.text, "time": when,
-            "vectors": [packed(vector) for vector in self._embedder.embed(cues)], "embedder": self._embedder.name,
+            "vectors": vectors, "embedder": self._embedder.fingerprint,
         }  # fmt: skip
 
     def nearest(self, text: str) -> list[tuple[Memory, float]]:
@@ -77,12 +78,12 @@ class MemoStore:
         np, text = numpy(), text.encode(errors="replace").decode()
         windows = [text[start : start + _WINDOW] for start in range(0, len(text) or 1, _WINDOW)]
         queries, found = self._embedder.embed(windows if len(windows) < 7 else windows[:3] + windows[-3:]), []
+        usable = set(filter(self._embedder.matches, {record["embedder"] for _, record in records}))
         for memory, record in records:
-            vectors = [unpacked(vector) for vector in record["vectors"]]
-            if record["embedder"] != self._embedder.name or len(vectors[0]) != queries.shape[1]:
+            if record["embedder"] not in usable:
                 (shelf, collection), record = self._place(), self._record(memory, record["time"])
                 shelf.put(collection, memory.id, record)
-                vectors = [unpacked(vector) for vector in record["vectors"]]
+            vectors = [unpacked(vector) for vector in record["vectors"]]
             found.append((memory, max(0.0, 2 - 2 * float(np.dot(vectors, queries.T).max()))))
         return sorted(found, key=lambda pair: pair[1])
 
