@@ -49,6 +49,15 @@ def docs(write):
 
 @pytest.fixture
 def notices():
-    heard = []
-    with events.subscribe(lambda event: isinstance(event, events.Notice) and heard.append(event.text)):
+    """Reports of progress depend on the machine's speed, so they are kept apart, in `notices.progress`."""
+
+    class Heard(list):
+        progress = []
+
+    def hear(event):
+        if isinstance(event, events.Notice):
+            (heard.progress if event.text.startswith("Index") else heard).append(event.text)
+
+    heard = Heard()
+    with events.subscribe(hear):
         yield heard

@@ -169,8 +169,8 @@ def test_slow_indexing_shows_progress(docs, counting, notices, monkeypatch):
     clock = count(0, 3)
     monkeypatch.setattr(indexing, "time", type("Slow", (), {"monotonic": lambda: next(clock)}))
     DocumentIndex(docs, embedder=counting).update()
-    assert notices[0] == "Indexing file 1 of 3: docs/pets.md (0 of 1 chunks)"
-    assert notices[-1] == "Indexed 3 files, 3 new chunks."
+    assert notices.progress[0] == "Indexing file 1 of 3: docs/pets.md (0 of 1 chunks)"
+    assert notices.progress[-1] == "Indexed 3 files, 3 new chunks."
 
 
 def test_another_embedder_of_the_same_name_and_width_is_noticed(docs, counting, notices):
