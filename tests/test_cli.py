@@ -90,6 +90,7 @@ def test_only_a_person_who_is_asked_can_approve(server, tertulia, options, wiped
     server.model("m", Call("wipe"), "Done.")
     done = tertulia("chat", "Go", "--team", "app.py:team", *options, typed="yes\n")
     assert ("WIPED" in server.prompt("m")) == wiped
+    assert ("terminated" if wiped else "exit") in done.stdout
     assert ("building" in done.stdout) == ("--json" not in options)
 
 

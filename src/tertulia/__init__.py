@@ -16,6 +16,7 @@ from tertulia.errors import (
     NoEligibleSpeaker,
     SenderRequired,
     TertuliaError,
+    ToolError,
     UndefinedNextAgent,
 )
 from tertulia.groups.groupchat import GroupChat
@@ -62,6 +63,7 @@ __all__ = [
     "SenderRequired",
     "Team",
     "TertuliaError",
+    "ToolError",
     "UndefinedNextAgent",
     "UserProxyAgent",
     "a_initiate_chats",

@@ -24,6 +24,10 @@ class ContextOverflow(ModelError):
         self.limit, self.needed = limit, needed
 
 
+class ToolError(TertuliaError, ValueError):
+    """A tool's failure that is meant for the model, such as a place that it does not know. It never fails a turn."""
+
+
 class SandboxError(TertuliaError, RuntimeError):
     """Generated code cannot be confined, so it does not run."""
 

@@ -18,3 +18,7 @@ class Shelf(Protocol):
 
 shelf: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
 """Set while a served team is built and while its turn runs."""
+
+
+def is_served() -> bool:
+    return shelf.get() is not None

@@ -10,6 +10,7 @@ from tertulia import (
     GroupChat,
     GroupChatManager,
     Team,
+    ToolError,
     UserProxyAgent,
     needs_approval,
     register_function,
@@ -61,7 +62,9 @@ def with_tools(model):
         tenancy.shelf.get().put("facts", fact, {})
         return ",".join(tenancy.shelf.get().items("facts"))
 
-    def crash(hard: bool) -> str:
+    def crash(hard: bool = False, meant: bool = False) -> str:
+        if meant:
+            raise ToolError("Try Porto.")
         sys.exit("SECRET-EXIT") if hard else 1 / 0
 
     user, bot = proxy(code={}), AssistantAgent("bot", f"It is {time.time()}.", model("bot"))

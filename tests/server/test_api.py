@@ -188,17 +188,18 @@ def test_deleting_ends_a_running_turn_and_its_stream(serve, server, deployment):
 
 def test_failures_are_clear_private_and_passing(serve, server, deployment):
     ana = serve("with_tools")
-    server.model(
-        "bot", Refuse(500, "SECRET sk-canary-0123456789"), Call("crash", hard=True), Call("crash", hard=False), "Sorry."
-    )
+    mistakes = [Call("crash", meant=True), Call("crash", wrong=1), Call("crash", meant="perhaps"), Call("absent")]
+    crashes = Call("crash", hard=True), Call("crash")
+    server.model("bot", Refuse(500, "SECRET sk-canary-0123456789"), *crashes, mistakes, "Sorry.")
     chat = ana.start()
-    outage, crash = ana.say(chat, "first"), ana.say(chat, "second")
-    assert [(r.status_code, r.json()["cause"]) for r in (outage, crash)] == [(502, "model"), (500, "team")]
-    assert ana.say(chat, "third").json()["text"] == "Sorry."
-    assert "first" not in server.prompt("bot") and "division by zero" in server.prompt("bot")
-    assert "SECRET" not in f"{outage.text}{crash.text}{ana.events(chat)}{ana.get(chat).text}"
+    failed = [ana.say(chat, text) for text in ("first", "second", "third")]
+    assert [(r.status_code, r.json()["cause"]) for r in failed] == [(502, "model"), (500, "team"), (500, "team")]
+    assert ana.say(chat, "fourth").json()["text"] == "Sorry."
+    told = server.prompt("bot")
+    assert "first" not in told and "division" not in told and told.count("Error: ") == 4 and "Try Porto" in told
+    assert "SECRET" not in f"{[r.text for r in failed]}{ana.events(chat)}{ana.get(chat).text}"
     inner = str(deployment.client("operator").events(chat))
-    assert "SECRET-EXIT" in inner and "Traceback" in inner and "sk-canary" not in inner
+    assert "SECRET-EXIT" in inner and "division by zero" in inner and "sk-canary" not in inner
 
 
 def test_a_shelf_is_one_users_across_conversations(serve, server, deployment):

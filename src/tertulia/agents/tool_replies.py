@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tertulia import _bridge, effects, events
+from tertulia import _bridge, effects, events, tenancy
 from tertulia.agents import replies
 from tertulia.agents.chat import current_chat
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
 from tertulia.agents.termination import ask_person
+from tertulia.errors import ToolError
 from tertulia.messages import Json, text_of
 from tertulia.tools import Tool, is_marked, parse_arguments
 
@@ -101,11 +102,15 @@ async def execute_function(self: AgentState, func_call: Json, verbose: bool = Fa
     name = func_call.get("name", "")
     try:
         if name not in self._function_map:
-            raise LookupError(f"Function {name} not found.")
+            raise ToolError(f"Function {name} not found.")
         tool, arguments = _tool(self, name), parse_arguments(func_call.get("arguments"))
         events.emit(events.ToolStarted(self.name, name, arguments, tool.is_async))
         succeeded, content = True, await tool.run(arguments)
     except Exception as error:
+        # A service's own faults are for its operator, and a model would pass their details on to the user.
+        if tenancy.is_served() and not isinstance(error, ToolError):
+            error.add_note(f"It was raised by the tool {name}. To tell the model instead, raise tertulia.ToolError.")
+            raise
         succeeded, content = False, f"Error: {str(error) or type(error).__name__}"
     return succeeded, {"name": name, "role": "function", "content": content}
 

@@ -10,7 +10,7 @@ from tertulia.messages import Json, text_of
 
 NUDGE = "Go on, or say TERMINATE if the task is finished."
 _SILENCE = "(no reply)"
-_NO_RESULT = "This call was not run."
+_NO_RESULT = "This call has no result: it was not run, or did not finish."
 _OURS = ("context", "tool_responses", "override_role", "tool_call_id", "tool_calls", "function_call")
 _SIMPLE = frozenset({"content", "role", "name"})
 

@@ -9,6 +9,7 @@ from functools import cached_property, partial, update_wrapper
 from typing import Any, TypeVar
 
 from tertulia import _bridge
+from tertulia.errors import ToolError
 from tertulia.messages import Json
 from tertulia.tools.schema import EMPTY, parameters_of
 
@@ -44,9 +45,9 @@ def parse_arguments(text: str | Json | None) -> Json:
     try:
         arguments = json.loads(text.strip() or "{}", strict=False) if isinstance(text, str) else text
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{error}\nThe arguments must be valid JSON.") from None
+        raise ToolError(f"{error}\nThe arguments must be valid JSON.") from None
     if not isinstance(arguments, dict | None):
-        raise ValueError("The arguments must be a JSON object, with a key for each parameter.")
+        raise ToolError("The arguments must be a JSON object, with a key for each parameter.")
     return arguments or {}
 
 
@@ -73,7 +74,19 @@ class Tool:
         return (_bridge.a_run if self.is_async else _bridge.run)(self.run(kwargs, *args))
 
     async def run(self, arguments: Json, *args: Any) -> str:
-        return self._render(await _bridge.call(self._origin, *args, **self._converted(arguments)))
+        try:
+            return self._render(await _bridge.call(self._origin, *args, **self._converted(arguments)))
+        except TypeError as error:
+            if self._takes(arguments, args):
+                raise
+            raise ToolError(str(error)) from None
+
+    def _takes(self, arguments: Json, args: tuple[Any, ...]) -> bool:
+        try:
+            inspect.signature(self._origin).bind(*args, **arguments)
+        except (TypeError, ValueError):
+            return False
+        return True
 
     def _converted(self, arguments: Json) -> Json:
         converted = dict(arguments)
@@ -111,4 +124,4 @@ def _validated(adapter: Any, name: str, value: Any) -> Any:
         return adapter.validate_python(value)
     except ValidationError as error:
         problems = [f"{'.'.join(map(str, (name, *e['loc'])))}: {e['msg']}" for e in error.errors()[:10]]
-        raise ValueError(f"Invalid argument. {'; '.join(problems)}") from None
+        raise ToolError(f"Invalid argument. {'; '.join(problems)}") from None
