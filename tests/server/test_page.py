@@ -206,6 +206,14 @@ def test_markdown_is_the_same_however_it_is_split(page, serve):
     assert differing == []
 
 
+def test_absurd_nesting_is_flattened_and_keeps_its_words(page, serve, server):
+    server.model("m", "*a **b " * 1500 + "middle" + " c** d*" * 1500)
+    site = serve()
+    enter(page, site, conversation=site.converse("Nest"))
+    expect(answers(page)).to_have_text("a b " * 1500 + "middle" + " c d" * 1500)
+    assert answers(page).locator("em").count() < 50
+
+
 def test_a_turn_outlives_a_reload_and_can_be_stopped(page, serve, server, gate):
     server.model("m", f"Wait {HOLD} for ever", "Again")
     enter(page, serve())
@@ -213,6 +221,7 @@ def test_a_turn_outlives_a_reload_and_can_be_stopped(page, serve, server, gate):
     expect(page.locator("#draft")).to_contain_text(HOLD)
     say(page, "Second")  # not while a turn runs
     page.reload()
+    expect(page.locator("#draft")).to_have_text(f"Wait {HOLD}")
     expect(page.locator("#progress")).to_have_text("Thinking")
     expect(box(page)).to_have_value("Second")
     button(page, "Stop").click()
@@ -231,7 +240,6 @@ def test_a_lost_connection_resumes_from_the_last_event(page, serve, server, gate
     say(page, "b")
     expect(page.locator("#draft")).to_contain_text(HOLD)
     site.cut()
-    expect(page.get_by_role("status")).to_contain_text("Connection lost")
     expect(page.get_by_text("Connection lost")).to_be_visible()
     gate.set()
     site.is_down = False

@@ -73,7 +73,7 @@ export class Conversation {
   #linked(up) {
     $("offline").hidden = up;
     if (!up) return;
-    thread.draft.clear(); // tokens sent during a break are gone
+    thread.draft.clear(); // a new stream starts with the answer so far
     inspector.draft.clear();
   }
 

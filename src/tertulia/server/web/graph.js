@@ -1,4 +1,4 @@
-// The speaker graph: dashed arrows for who may follow whom, solid ones for who did.
+// The speaker graph: dotted arrows for who may follow whom, solid ones for who did.
 
 import { hueOf } from "./agents.js";
 import { svg } from "./dom.js";

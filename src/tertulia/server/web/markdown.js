@@ -4,6 +4,7 @@ import { codeBlock } from "./code.js";
 import { el, paced } from "./dom.js";
 import MarkdownIt from "./vendor/markdown-it/markdown-it.esm.min.mjs";
 
+const DEEPEST = 40; // deeper markup is flattened, since thousands of nested elements crash a tab
 const parser = new MarkdownIt({ html: false, linkify: true, breaks: true });
 parser.linkify.set({ fuzzyLink: false }); // "plot.py" is not a site in Paraguay
 
@@ -52,7 +53,7 @@ function build(tokens, pictureOf) {
   const open = [new DocumentFragment()];
   for (const token of tokens) {
     if (token.hidden) continue;
-    if (token.nesting > 0) open.push(open.at(-1).appendChild(opened(token)));
+    if (token.nesting > 0) open.push(open.length > DEEPEST ? open.at(-1) : open.at(-1).appendChild(opened(token)));
     else if (token.nesting < 0) open.pop();
     else open.at(-1).append(leaf(token, pictureOf));
   }
@@ -96,6 +97,7 @@ export class Draft {
     for (const node of this.#tailNodes) node.remove();
     this.#tailNodes = [...tail.childNodes];
     this.node.append(build(tokens.slice(0, cut)), tail);
+    this.node.getBoundingClientRect(); // lay it out now, so that the pace allows for that cost too
     if (cut)
       this.#tail = this.#tail
         .split(/\r\n?|\n/)
