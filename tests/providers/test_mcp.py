@@ -132,11 +132,12 @@ def test_a_slow_tool_times_out_and_the_server_goes_on(url):
 
 def test_a_served_teams_server_stops_when_idle(monkeypatch):
     monkeypatch.setattr(mcp, "IDLE_WHEN_SERVED", 0.5)
-    assistant, user, _ = pair(Call("process"), "Done.")
+    assistant, user, _ = pair(Call("process"), Call("fail"), "Done.")
     with _bridge.bound(tenancy.shelf, object()):
         MCPTools.stdio(*COMMAND).register(caller=assistant, executor=user)
         answer = asyncio.run(Team(user, assistant).a_ask("Go."))
     assert answer.text == "Done."
+    assert "The shelf is empty." in answer.transcript[4]["content"]
     wait_until_gone(json.loads(answer.transcript[2]["content"])["pid"])
 
 

@@ -94,7 +94,7 @@ def _named_by_the_owner(message: Mapping[str, Any], sender: Agent) -> set[str]:
 
     Who sent a message says too little: openings of nested chats, carryover and relayed replies hold a model's text.
     """
-    if tenancy.shelf.get() is not None:
+    if tenancy.is_served():
         return set()
     chat = current_chat.get()
     # Outside a chat it is the program that sends, unless a manager is resuming its members' talk.

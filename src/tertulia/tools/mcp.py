@@ -25,7 +25,7 @@ class MCPTools:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        if tenancy.shelf.get() is not None:  # a served team is built again and again, and never closed
+        if tenancy.is_served():  # a served team is built again and again, and never closed
             session.idle_limit = IDLE_WHEN_SERVED
         weakref.finalize(self, session.close_soon).atexit = False
 

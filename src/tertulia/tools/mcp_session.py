@@ -10,7 +10,7 @@ from contextvars import Context
 from typing import Any
 
 from tertulia import _bridge
-from tertulia.errors import TertuliaError, require
+from tertulia.errors import ToolError, require
 from tertulia.messages import Json
 from tertulia.models.providers import background
 from tertulia.secrets import scrub
@@ -23,7 +23,7 @@ _holders: dict["asyncio.Task[None]", "Session"] = {}
 os.register_at_fork(after_in_child=_holders.clear)  # they are the parent's
 
 
-class MCPServerError(TertuliaError):
+class MCPServerError(ToolError):
     """An MCP server cannot be used, or one of its tools failed."""
 
 

@@ -13,7 +13,7 @@ from tertulia.models.settings import company_of
 _CONNECTIONS = 1_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # it holds the key
 class Link:
     """An entry's connection settings."""
 
