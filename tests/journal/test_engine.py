@@ -37,9 +37,9 @@ def url(request):
 class Bench:
     """One conversation, whose turns are run by hand."""
 
-    def __init__(self, database, files):
+    def __init__(self, database):
         self.store = Store(database, Limits())
-        self.engine = Engine(lambda: self.factory(), self.store, Signals(), files)
+        self.engine = Engine(lambda: self.factory(), self.store, Signals())
         self.id = asyncio.run(self.store.create("ana"))["id"]
 
     async def accept(self, text):
@@ -57,9 +57,9 @@ class Bench:
 
 
 @pytest.fixture
-def bench(url, tmp_path):
+def bench(url):
     with closing(Database(url)) as database:
-        yield Bench(database, tmp_path)
+        yield Bench(database)
 
 
 @needs_approval
@@ -156,7 +156,8 @@ def test_only_an_idempotent_tool_may_ask_a_person(bench, server, is_safe):
     if is_safe:
         assert [bench.say(text)["text"] for text in ("Go", "Blue")] == ["Colour?", "Blue"]
     else:
-        assert "Mark it @tertulia.idempotent" in bench.say("Go")["text"]
+        assert bench.say("Go")["status"] == "failed"
+        assert "Mark it @tertulia.idempotent" in bench.events("traceback")[0]["text"]
 
 
 def test_a_changed_team_fails_the_turn_and_no_more(bench, server):
@@ -184,13 +185,14 @@ def test_a_later_attempt_takes_over_and_the_stale_one_is_refused(bench, server, 
     bench.factory = lambda: team_with(config, idempotent(pay) if is_safe else pay, book)
 
     async def overlap():
-        stale = asyncio.create_task(bench.engine.run(bench.id, await bench.accept("Go"), attempt=2))
+        stale = asyncio.create_task(bench.engine.run(bench.id, await bench.accept("Go"), ticket=2))
         await began.wait()
-        await bench.engine.run(bench.id, 1, attempt=1)
+        other = Engine(bench.factory, bench.store, Signals())
+        assert not await other.run(bench.id, 1, ticket=1)
         assert await bench.store.result(bench.id, 1) is None
-        await bench.engine.run(bench.id, 1, attempt=3)
+        assert await other.run(bench.id, 1, ticket=3)
         resumed.set()
-        await stale
+        assert not await stale
 
     asyncio.run(overlap())
     assert told in server.prompt("bot") and len(server.requests) == 2
@@ -234,7 +236,7 @@ def test_a_turn_outlives_its_database_going_down(postgres, server, tmp_path):
 
     config = server.model("bot", Call("unplug"), "Back.")
     with closing(Database(postgres.new_database())) as database:
-        bench = Bench(database, tmp_path)
+        bench = Bench(database)
         bench.factory = lambda: team_with(config, unplug)
         assert asyncio.run(run())["text"] == "Back."
     assert len(server.requests) == 2

@@ -128,3 +128,11 @@ def test_an_image_is_sent_only_in_a_users_turn(server):
         messages=[{"role": r, "content": parts} for r in ("assistant", "user")]
     )
     assert said(server.requests[0]["messages"]) == ["see <image>", parts]
+
+
+def test_another_providers_signed_reasoning_is_dropped_where_it_is_refused(server, call):
+    server.rules.append(lambda request: "extra_content" in str(request) and "Unknown field extra_content")
+    signed = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}, "extra_content": {"a": 1}}
+    messages = [{"role": "user", "content": "Go"}, {"role": "assistant", "tool_calls": [signed]}]
+    response = call(OpenAIWrapper(**server.model("m", "ok")).create, messages=messages)
+    assert response.choices[0].message.content == "ok" and "extra_content" in signed

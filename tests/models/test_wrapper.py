@@ -180,7 +180,6 @@ def test_a_timeout_moves_on_and_the_last_one_is_a_timeout_error(server, call):
     release.set()
 
 
-@pytest.mark.parametrize("call", ["sync"], indirect=True)
 def test_a_server_that_is_down_is_named_without_its_query(call):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

@@ -62,22 +62,22 @@ def _no_null(request: Json) -> Json:
     return {**request, "messages": [{**m, "content": m.get("content") or ""} for m in request["messages"]]}
 
 
-def _arguments_as_json(request: Json) -> Json:
+def _each_call(mend: Fix) -> Fix:
+    def mended(message: Json) -> Json:
+        return {**message, "tool_calls": [*map(mend, message["tool_calls"])]} if "tool_calls" in message else message
+
+    return lambda request: {**request, "messages": [*map(mended, request["messages"])]}
+
+
+def _arguments_as_json(call: Json) -> Json:
     """A model's broken arguments have been answered with an error, but some servers parse them again."""
-
-    def mended(call: Json) -> Json:
-        try:
-            json.loads(call["function"]["arguments"])
-        except (ValueError, RecursionError):
-            return {**call, "function": {**call["function"], "arguments": "{}"}}
-        except (KeyError, TypeError):
-            pass
-        return call
-
-    messages = [
-        {**m, "tool_calls": [*map(mended, m["tool_calls"])]} if "tool_calls" in m else m for m in request["messages"]
-    ]
-    return {**request, "messages": messages}
+    try:
+        json.loads(call["function"]["arguments"])
+    except (ValueError, RecursionError):
+        return {**call, "function": {**call["function"], "arguments": "{}"}}
+    except (KeyError, TypeError):
+        pass
+    return call
 
 
 def _without(*keys: str) -> Fix:
@@ -99,7 +99,8 @@ QUIRKS = {
     "alternating": Quirk(
         r"alternat|consecutive|successive|(last|first|unexpected) (role|message)|must be.{0,30} user", _alternating
     ),
-    "json_arguments": Quirk(r"arguments|json|\(char \d+\)", _arguments_as_json),
+    "no_extra_content": Quirk(r"extra_content", _each_call(_without("extra_content"))),  # another provider's reasoning
+    "json_arguments": Quirk(r"arguments|json|\(char \d+\)", _each_call(_arguments_as_json)),
     "no_names": Quirk(r"\bnames?\b", _names_in_text),
     "no_null": Quirk(r"\bnull\b|NoneType|content.{0,60}(string|required|missing)", _no_null),
     "no_format_unexplained": Quirk(r"", _without("response_format"), "response_format"),
