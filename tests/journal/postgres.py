@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from support import missing
 
@@ -18,7 +18,8 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, durable):
+        self._fsync = "on" if durable else "off"
         self._programs, self._folder, self.port = programs, folder, free_port()
 
     def run(self, program, *arguments):
@@ -27,8 +28,13 @@ class Postgres:
         subprocess.run(command, user=user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def control(self, action):
-        options = f"-h 127.0.0.1 -p {self.port} -k {self._folder} -c fsync=off"
+        options = f"-h 127.0.0.1 -p {self.port} -k {self._folder} -c fsync={self._fsync}"
         self.run("pg_ctl", action, "-w", "-m", "immediate", "-l", f"{self._folder}/log", "-o", options)
+
+    @property
+    def pid(self):
+        with open(f"{self._folder}/data/postmaster.pid") as file:
+            return int(file.readline())
 
     def new_database(self):
         import psycopg
@@ -40,17 +46,18 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(durable=False):
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
     if not found:
         missing("PostgreSQL is not installed")
     with tempfile.TemporaryDirectory() as folder:
         if os.getuid() == 0:
             shutil.chown(folder, "postgres")
-        server = Postgres(os.path.dirname(os.path.realpath(found)), folder)
+        server = Postgres(os.path.dirname(os.path.realpath(found)), folder, durable)
         server.run("initdb", "-U", "tertulia", "-A", "trust", "-E", "UTF8", "--no-sync")
         server.control("start")
         try:
             yield server
         finally:
-            server.control("stop")
+            with suppress(subprocess.CalledProcessError):  # a failed test may have left it stopped
+                server.control("stop")

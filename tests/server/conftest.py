@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from cluster.rig import Cluster, running_servers
 from journal.postgres import running_postgres
 
 TEAM = f"{Path(__file__).with_name('served_teams.py')}:team"
@@ -20,9 +21,15 @@ KEYS = {"TERTULIA_API_KEYS": ",".join(f"{u}:key-{u}" for u in USERS), "TERTULIA_
 
 
 class Client(httpx2.Client):
-    def __init__(self, url, name):
+    """Given several front ends, it sends each request to the next one."""
+
+    def __init__(self, url, name, *others):
         super().__init__(base_url=url, headers={"Authorization": f"Bearer key-{name}"}, timeout=60, trust_env=False)
-        self.name = name
+        self.name, self._ports = name, itertools.cycle(httpx2.URL(one).port for one in (url, *others))
+
+    def send(self, request, **options):
+        request.url = request.url.copy_with(port=next(self._ports))
+        return super().send(request, **options)
 
     def start(self):
         return f"/conversations/{self.post('/conversations').json()['id']}"
@@ -93,6 +100,23 @@ class Deployment:
             time.sleep(0.005)
 
 
+class Clustered(Deployment):
+    def __init__(self, home, postgres, temporal, front_ends=2, workers=2):
+        super().__init__(home)
+        self.cluster, self._size = Cluster(home, postgres, temporal, TEAM, KEYS), (front_ends, workers)
+
+    def start(self):
+        self.cluster.start(*self._size)
+        return self
+
+    def stop(self):
+        return self.cluster.stop()
+
+    def client(self, name=None):
+        first, *others = (part.url for part in self.cluster.front_ends)
+        return Client(first, name or next(self._users), *others)
+
+
 @contextmanager
 def _running(deployment):
     try:
@@ -101,11 +125,14 @@ def _running(deployment):
         assert deployment.stop() == "", "A served chat printed."
 
 
-@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+@pytest.fixture(scope="session", params=["sqlite", "postgresql", "cluster"])
 def deployment(request, tmp_path_factory):
     home = tmp_path_factory.mktemp(request.param)
     if request.param == "sqlite":
         with _running(Deployment(home)) as running:
+            yield running
+    elif request.param == "cluster":
+        with running_servers(home) as servers, _running(Clustered(home, *servers)) as running:
             yield running
     else:
         with running_postgres() as postgres, _running(Deployment(home, "--store", postgres.new_database())) as running:

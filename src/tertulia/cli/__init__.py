@@ -4,9 +4,11 @@ import sys
 
 import typer
 
+from tertulia.cli import store
 from tertulia.cli.chat import chat
 from tertulia.cli.doctor import doctor
 from tertulia.cli.serve import serve
+from tertulia.cli.worker import worker
 from tertulia.errors import TertuliaError
 from tertulia.io import printable
 from tertulia.models.failures import is_model_failure
@@ -20,6 +22,8 @@ app = typer.Typer(
 )
 app.command()(chat)
 app.command()(serve)
+app.command()(worker)
+app.add_typer(store.app, name="store")
 app.command()(doctor)
 
 

@@ -5,20 +5,25 @@ from typing import Annotated
 
 import typer
 
-from tertulia import Budget
+from tertulia import Budget, Team
 from tertulia.cli.chat import Model, Seconds, Tokens, Usd, use_model
-from tertulia.errors import require
+from tertulia.errors import ConfigError, require
 from tertulia.journal.limits import Limits
 from tertulia.teams.loading import load_factory
 
+TeamName = Annotated[str, typer.Argument(metavar="TEAM", help="coder, debate or file.py:function.")]
 Store = Annotated[str, typer.Option(metavar="URL", help="sqlite:///PATH or postgresql://USER@HOST/DATABASE.")]
 
 
 def serve(
-    team: Annotated[str, typer.Argument(metavar="TEAM", help="coder, debate or file.py:function.")],
+    team: TeamName,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     store: Store = "sqlite:///.tertulia/store.db",
+    temporal: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Be a cluster's front end: `tertulia worker` runs the turns."),
+    ] = None,
     model: Model = None,
     usd: Usd = None,
     tokens: Tokens = Limits.tokens,
@@ -29,22 +34,33 @@ def serve(
     ] = Limits.per_minute,
     max_user_turns: Annotated[int, typer.Option(min=1, help="A user's turns at once.")] = Limits.user_turns,
     max_turns: Annotated[int, typer.Option(min=1, help="Everybody's turns at once.")] = Limits.turns,
+    max_file_bytes: Annotated[
+        int, typer.Option(min=1, help="A conversation's work files, with PostgreSQL.")
+    ] = Limits.file_bytes,
 ) -> None:
     """Serve a team over HTTP, with a web page. Conversations are private, and survive a crash."""
     require("uvicorn", "server")
+    from tertulia.server.app import service_for
     from tertulia.server.keys import Keys
     from tertulia.server.process import Server, allow_many_connections
-    from tertulia.server.service import Service
 
+    if temporal and model:
+        raise ConfigError("A front end calls no model. Give --model to `tertulia worker`.")
     use_model(model)
     caps = {name: cap for name, cap in {"usd": usd, "tokens": tokens, "seconds": seconds}.items() if cap is not None}
-    limits = Limits(max_body, max_per_minute, max_user_turns, max_turns, **caps)  # type: ignore[arg-type]
-    keys, service = Keys(), Service(load_factory(team), store, limits)
+    limits = Limits(max_body, max_per_minute, max_user_turns, max_turns, **caps, file_bytes=max_file_bytes)  # type: ignore[arg-type]
+    keys, service = Keys(), service_for(load_factory(team), store, limits, temporal)
     with closing(service.database), suppress(KeyboardInterrupt):
-        # What would fail every turn is refused now: no model, or a stated dollar cap that could not be kept.
-        clients = [client for agent in service.sample_team().agents for client in agent._clients() if client]
-        for client in clients:
-            getattr(client, "entries", None)
-        Budget(usd).check_prices(clients)
+        sample = service.engine.sample_team()
+        if not temporal or usd is not None:  # else a front end needs no provider's key
+            check_models(sample, usd)
         allow_many_connections()
         Server(service, keys, host, port).run()
+
+
+def check_models(team: Team, usd: float | None = None) -> None:
+    """Refuse now what would fail every turn: no model, or a stated dollar cap that could not be kept."""
+    clients = [client for agent in team.agents for client in agent._clients() if client]
+    for client in clients:
+        getattr(client, "entries", None)
+    Budget(usd).check_prices(clients)

@@ -41,6 +41,12 @@ class Signals:
         self._listeners: dict[str, set[asyncio.Queue[Json]]] = {}
         self._drafts: dict[str, tuple[Json, list[str]]] = {}  # each answer so far, for a listener who comes late
 
+    async def open(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
+
     def publish(self, conversation: str, signal: Json) -> None:
         if signal.get("first"):
             self._drafts[conversation] = signal, [signal["text"]]
@@ -52,7 +58,7 @@ class Signals:
             if queue.qsize() < _BACKLOG:
                 queue.put_nowait(signal)
 
-    def stored(self, conversation: str, last_event: int, ended: bool = False) -> None:
+    def stored(self, conversation: str, last_event: int | None, ended: bool = False) -> None:
         self.publish(conversation, {"type": "stored", "id": last_event, "ended": ended})
 
     def wake_all(self) -> None:
@@ -78,7 +84,7 @@ class Signals:
 class LocalRunner:
     """A task for each turn. It needs the store to itself."""
 
-    def __init__(self, store: Store, run: Callable[[str, int], Awaitable[None]]) -> None:
+    def __init__(self, store: Store, run: Callable[[str, int], Awaitable[object]]) -> None:
         self._store, self._run, self._is_open = store, run, True
         self._tasks: dict[tuple[str, int], asyncio.Task[None]] = {}
 
@@ -95,7 +101,8 @@ class LocalRunner:
         pause = 0.25
         while True:
             try:
-                return await self._run(conversation, turn)
+                await self._run(conversation, turn)
+                return
             except Exception as error:
                 logger.error("A turn could not use the store, and will be resumed: %s", error)
                 await asyncio.sleep(pause := min(2 * pause, 30))
@@ -104,8 +111,8 @@ class LocalRunner:
         if task := self._tasks.get((conversation, turn)):
             task.cancel()
             await asyncio.wait([task], timeout=5)
-            if task.cancelled():  # outside the engine, which has yet to end the turn
-                await self.start(conversation, turn)
+        if not task or task.cancelled():  # outside the engine, which has yet to end the turn
+            await self.start(conversation, turn)
 
     async def close(self, grace: float) -> None:
         self._is_open = False

@@ -3,26 +3,30 @@
 import asyncio
 import logging
 import os
+import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tertulia import _bridge, effects, events, secrets, tenancy
+from tertulia import _bridge, effects, events, secrets, tenancy, usage
 from tertulia.agents.budget import Budget, BudgetSpent, Meter
 from tertulia.io import IOStream
 from tertulia.journal import attempts
-from tertulia.journal.attempts import Attempt, Ending, Lost, Superseded
+from tertulia.journal.attempts import Attempt, Claim, Ending, Lost, Superseded
+from tertulia.journal.database import Database
 from tertulia.journal.dispatch import Signals
+from tertulia.journal.files import Folders, Workspace
 from tertulia.journal.log import Log
 from tertulia.journal.replay import Diverged, Journal, Stopped, Waiting
 from tertulia.journal.shelf import StoredShelf
 from tertulia.journal.store import Store
+from tertulia.journal.stored_files import StoredFolders
 from tertulia.messages import Json
 from tertulia.models.failures import is_model_failure
 from tertulia.sandbox.folders import forced_work_dir
@@ -39,36 +43,40 @@ _builders = ThreadPoolExecutor(32, "tertulia-builder")
 
 
 class Engine:
-    def __init__(self, factory: Factory, store: Store, signals: Signals, files: Path) -> None:
-        self.factory, self.store, self.signals, self.files = factory, store, signals, files
+    def __init__(self, factory: Factory, store: Store, signals: Signals, version: str | None = None) -> None:
+        self.factory, self.store, self.signals, self._version = factory, store, signals, version
+        path = store.database.path
+        self.folders = Folders(Path(f"{path}.files")) if path else StoredFolders(store.database)
         self.on_end: list[Callable[[Json, float], object]] = []  # each is given a result and its seconds
+        self.leaving = threading.Event()  # once it is set, turns stop before their next step, to be resumed
 
-    async def run(self, conversation: str, turn: int, attempt: int | None = None) -> None:
-        """Returns when the turn has ended or is no longer ours. If it raises, it must be called again.
+    def sample_team(self) -> Team:
+        """A team to look at, built as the operator's would be. It blocks."""
+        with _served(StoredShelf(self.store.database, OPERATOR), self.folders.root / "sample"):
+            return build(self.factory)
+
+    async def run(self, conversation: str, turn: int, ticket: float | None = None, any_version: bool = True) -> bool:
+        """Gives True when it has ended the turn, and False when that is no longer ours. If it raises, call it again.
 
         To cancel, mark the turn in the store and then cancel this task. Without the mark, the turn is left to resume.
-        A lower `attempt` than one already seen is refused; by default each call takes the next number.
+        Each call takes the turn over from the one before, unless that one had a higher `ticket`.
         """
+        claim = Claim(conversation, turn, ticket, self._version, any_version)
         try:
-            await self._attempt(conversation, turn, attempt)
+            return await self._attempt(claim)
         except asyncio.CancelledError:
             if not await attempts.is_cancelled(self.store.database, conversation, turn):
                 raise
-            await self._attempt(conversation, turn, attempt)
+            return await self._attempt(claim)
 
-    async def _attempt(self, conversation: str, turn: int, number: int | None) -> None:
+    async def _attempt(self, claim: Claim) -> bool:
         started, loop = time.monotonic(), asyncio.get_running_loop()
         with suppress(Superseded):
-            attempt = await attempts.claim(self.store.database, conversation, turn, number)
-            attempt.on_stored = partial(_on_loop, loop, self.signals.stored, conversation)
-            publish = partial(_on_loop, loop, self.signals.publish, conversation)
+            attempt = await attempts.take(self.store.database, claim)
+            attempt.on_stored = partial(_on_loop, loop, self.signals.stored, claim.conversation)
+            publish = partial(_on_loop, loop, self.signals.publish, claim.conversation)
             try:
-                with (
-                    _bridge.bound(tenancy.shelf, StoredShelf(self.store.database, attempt.owner)),
-                    forced_work_dir(self.files / conversation),
-                    IOStream.set_default(Nobody()),
-                ):
-                    ending = await _bridge.a_run(_Play(self, attempt, publish).ending())
+                ending = await _Play(self, attempt, publish).ending()
                 await attempt.finish(ending)
             except Lost as lost:
                 raise lost.__cause__ or Superseded from None
@@ -76,6 +84,8 @@ class Engine:
                 attempt.close()
             for observer in self.on_end:
                 observer(ending.result, time.monotonic() - started)
+            return True
+        return False
 
 
 class _Play:
@@ -87,18 +97,24 @@ class _Play:
         self._journal: Journal | None = None
 
     async def ending(self) -> Ending:
+        attempt = self._attempt
+        if attempt.number > MOST_ATTEMPTS:
+            return await self._failed(RuntimeError(f"The turn was begun {MOST_ATTEMPTS} times, and never ended."))
+        async with self._engine.folders.lend(attempt) as workspace:
+            with _served(StoredShelf(self._engine.store.database, attempt.owner, attempt), workspace.path):
+                return await _bridge.a_run(self._play_or_fail(workspace))
+
+    async def _play_or_fail(self, workspace: Workspace) -> Ending:
         try:
-            return await self._play()
+            return await self._play(workspace)
         except (asyncio.CancelledError, GeneratorExit, Lost):
             raise
         except BaseException as error:  # a tool's sys.exit() ends its turn, not the server
             return await self._failed(error)
 
-    async def _play(self) -> Ending:
-        attempt, limits = self._attempt, self._engine.store.limits
-        if attempt.number > MOST_ATTEMPTS:
-            raise RuntimeError(f"The turn was begun {MOST_ATTEMPTS} times, and its process stopped each time.")
-        team, journal = await _off_the_loop(self._prepare)
+    async def _play(self, workspace: Workspace) -> Ending:
+        attempt, limits = self._attempt, self._attempt.limits
+        team, journal = await _off_the_loop(partial(self._prepare, workspace))
         await self._state.seed((attempt.snapshot or {}).get("seed", []))
         log = Log(attempt, team, self._publish, inner_tokens=attempt.owner == OPERATOR)
         with (
@@ -106,7 +122,7 @@ class _Play:
             effects.intercept(journal),
             _PricedOrNot(Budget(limits.usd, limits.tokens)).running(),
         ):
-            async with asyncio.timeout(limits.seconds) as clock:
+            async with _timeout(limits.seconds, self._engine.store.database) as clock:
                 try:
                     answer = await team.a_ask(attempt.opening)
                 except Waiting as waiting:
@@ -121,13 +137,18 @@ class _Play:
         # By the folder's name, since a file on record may have been made on another machine.
         files = [path.partition(f"/{attempt.conversation}/")[2] for path in answer.files]
         told = {"text": answer.text, "stop_reason": answer.stop_reason, "cost": answer.cost}
-        result = {"status": "done", "turn": attempt.turn, **told, "files": list(filter(None, files))}
+        result = {
+            "status": "done",
+            "turn": attempt.turn,
+            **told,
+            "files": [name for name in files if name and workspace.keeps(name)],
+        }
         return Ending(result, await self._snapshot())
 
-    def _prepare(self) -> tuple[Team, Journal]:
+    def _prepare(self, workspace: Workspace) -> tuple[Team, Journal]:
         team = self._team = build(self._engine.factory)
         self._state = State(team)
-        journal = Journal(self._attempt, self._state)
+        journal = Journal(self._attempt, self._state, workspace, self._engine.leaving)
         self._as_built: Marks = self._state.mark()
         if (snapshot := self._attempt.snapshot) and "seed" not in snapshot:
             self._state.restore(snapshot)
@@ -144,7 +165,13 @@ class _Play:
         if isinstance(stop, asyncio.CancelledError) and not is_late:
             if task and not task.cancelling():  # else it would pass for a shutdown, and the turn would never end
                 raise RuntimeError("The team's own code raised CancelledError.") from stop
-            if not await attempts.is_cancelled(self._engine.store.database, attempt.conversation, attempt.turn):
+            try:
+                is_cancelled = await attempts.is_cancelled(
+                    self._engine.store.database, attempt.conversation, attempt.turn
+                )
+            except Exception as error:  # the store's fault, and not the team's
+                raise Lost from error
+            if not is_cancelled:
                 raise stop
         answer: Answer = stop.answer  # type: ignore[attr-defined]
         answer.stop_reason = "budget" if is_late or isinstance(stop, BudgetSpent) else "cancelled"
@@ -189,6 +216,40 @@ class Nobody(IOStream):
 
     def input(self, prompt: str = "", *, password: bool = False) -> str:
         raise EOFError
+
+
+def load_what_turns_need() -> None:
+    """Else the first turn would load these on the loop, and stall everything else."""
+    import tertulia.models.providers.openai_api  # noqa: F401
+
+    usage.rates_for("gpt-4")
+
+
+@contextmanager
+def _served(shelf: StoredShelf, work_dir: Path) -> Iterator[None]:
+    with _bridge.bound(tenancy.shelf, shelf), forced_work_dir(work_dir), IOStream.set_default(Nobody()):
+        yield
+
+
+@asynccontextmanager
+async def _timeout(seconds: float, database: Database) -> AsyncIterator[asyncio.Timeout]:
+    """A time limit whose clock stands still while the store is away."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + seconds - database.seconds_away
+
+    def check() -> None:
+        nonlocal timer
+        if (left := deadline + database.seconds_away - loop.time()) > 0:
+            timer = loop.call_later(max(left, 0.5), check)
+        else:
+            clock.reschedule(loop.time())
+
+    timer = loop.call_later(seconds, check)
+    try:
+        async with asyncio.timeout(None) as clock:
+            yield clock
+    finally:
+        timer.cancel()
 
 
 async def _off_the_loop(function: Callable[[], T]) -> T:

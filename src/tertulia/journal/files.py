@@ -4,29 +4,78 @@ import os
 import shutil
 import stat
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from tertulia import secrets
+from tertulia.journal.attempts import Attempt
 from tertulia.journal.store import Missing
 from tertulia.messages import Json
 from tertulia.sandbox import folders
 
 
-def listing(folder: Path) -> list[Json]:
-    found = []
-    with suppress(OSError, folders.Refused):
-        for path, entry, private in folders.walk(folder):
-            name = os.path.relpath(path, folder)
-            if not private and entry.is_file(follow_symlinks=False) and not entry.name.startswith("tmp_code_"):
-                found.append({"path": name, "size": entry.stat(follow_symlinks=False).st_size})
-    return sorted(found, key=lambda file: str(file["path"]))
+class Workspace:
+    """The folder that an attempt works in."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    async def save(self, run: Json | None = None) -> None:
+        """Called after each tool or code run, before its result is recorded. May add to a code run's output."""
+
+    def keeps(self, name: str) -> bool:
+        return True
 
 
-def open_file(folder: Path, path: str) -> BinaryIO:
-    *parents, name = parts = path.split("/")
-    if any(part in ("", ".", "..", folders.ENVIRONMENT) or folders.SECRET.fullmatch(part) for part in parts):
-        raise Missing("file")
+class Folders:
+    """Each conversation's files, in a folder on this machine. All but `lend` block."""
+
+    def __init__(self, root: Path) -> None:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        secrets.hide(root)
+        self.root = root
+
+    def listing(self, conversation: str) -> list[Json]:
+        found, folder = [], self.root / conversation
+        with suppress(OSError, folders.Refused):
+            for path, entry, _ in folders.walk(folder):
+                if entry.is_file(follow_symlinks=False) and is_listed(name := os.path.relpath(path, folder)):
+                    found.append({"path": name, "size": entry.stat(follow_symlinks=False).st_size})
+        return sorted(found, key=lambda file: str(file["path"]))
+
+    def read(self, conversation: str, path: str) -> Iterator[bytes]:
+        """Raises `Missing` at once, not at the first piece."""
+        if not is_offered(path):
+            raise Missing("file")
+        return _pieces(open_inside(self.root / conversation, path))
+
+    def remove(self, conversation: str) -> bool:
+        return remove(self.root / conversation)
+
+    @asynccontextmanager
+    async def lend(self, attempt: Attempt) -> AsyncIterator[Workspace]:
+        yield Workspace(self.root / attempt.conversation)
+
+
+def is_offered(path: str) -> bool:
+    return not any(p in ("", ".", "..", folders.ENVIRONMENT) or folders.SECRET.fullmatch(p) for p in path.split("/"))
+
+
+def is_listed(path: str) -> bool:
+    *parents, name = path.split("/")
+    return is_offered(path) and folders._PACKAGES.isdisjoint(parents) and not name.startswith("tmp_code_")
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while piece := file.read(1 << 18):
+            yield piece
+
+
+def open_inside(folder: Path, path: str) -> BinaryIO:
+    *parents, name = path.split("/")
     try:
         with folders._opened(folder, parents) as parent:
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)  # a pipe would block

@@ -18,6 +18,11 @@ class Limits:
     usd: float = 5
     """Counts the calls whose price is known. `tokens` bounds the others."""
     tokens: int = 1_000_000
+    file_bytes: int = 100_000_000
+    """A conversation's work files, where they are kept in PostgreSQL."""
+
+    def of_a_turn(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in ("seconds", "usd", "tokens", "file_bytes")}
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():

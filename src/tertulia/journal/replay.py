@@ -1,12 +1,14 @@
 """The journal: records each effect of a turn, and on a later run gives back what it recorded."""
 
 import sys
+import threading
 from contextvars import ContextVar
 from typing import Any
 
 from tertulia import _bridge, effects, events
 from tertulia.errors import ConfigError
-from tertulia.journal.attempts import Attempt
+from tertulia.journal.attempts import Attempt, Lost
+from tertulia.journal.files import Workspace
 from tertulia.journal.store import digest
 from tertulia.messages import Json
 from tertulia.teams.snapshot import State
@@ -45,7 +47,8 @@ class Diverged(BaseException):
 class Journal:
     innermost = True  # a budget must stop a replay where it stopped the first run
 
-    def __init__(self, attempt: Attempt, state: State) -> None:
+    def __init__(self, attempt: Attempt, state: State, workspace: Workspace, leaving: threading.Event) -> None:
+        self._workspace, self._leaving = workspace, leaving
         self._attempt, self._state, self._entries = attempt, state, attempt.entries
         self._met = {_PROMPTS}
         self.has_acted = False  # whether something has run that must not run twice
@@ -76,8 +79,12 @@ class Journal:
                     "start once they answer. Mark it @tertulia.idempotent if that is safe, or use @needs_approval."
                 )
             raise Waiting(effect, entry)
+        if self._leaving.is_set() and not effects.place():  # between two steps, another process can take over cleanly
+            raise Lost
         if not effect.idempotent:  # one that may simply run again needs no record of having begun
             await _bridge.call(self._attempt.record, effect.key, entry, False)
+            if self._attempt.cancelled:
+                raise Stopped
             self.has_acted = True
         outcome: Json = {}
         try:
@@ -103,7 +110,13 @@ class Journal:
         try:
             holder = _unrepeatable.get() if effect.idempotent else effect
             with events.subscribe(hear), _bridge.bound(_unrepeatable, holder):
-                return await work()
+                result = await work()
+        except Exception:
+            await self._workspace.save()
+            raise
+        else:
+            await self._workspace.save(result if effect.kind == "code" else None)
+            return result
         finally:
             if (changes := self._state.take(before, among=talkers))["parts"]:
                 outcome["changes"] = changes

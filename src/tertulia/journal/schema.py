@@ -24,6 +24,8 @@ def _conversation() -> sa.Column[str]:
 
 metadata = sa.MetaData()
 
+identity = sa.Table("identity", metadata, sa.Column("id", sa.Text, primary_key=True))  # one row, which names the store
+
 users = sa.Table(
     "users",
     metadata,
@@ -41,6 +43,9 @@ conversations = sa.Table(
     sa.Column("turn", sa.Integer, nullable=False, default=0),  # the latest
     sa.Column("opened", sa.Integer, nullable=False, default=0),  # the latest turn that was no reply to a question
     sa.Column("attempt", sa.Integer, nullable=False, default=0),  # the only one that may write
+    sa.Column("ticket", sa.Double, nullable=False, default=0),  # that attempt's: a lower one cannot take over
+    sa.Column("written", sa.Integer, nullable=False, default=0),  # how many of its writes are stored
+    sa.Column("version", sa.Text),  # of the team that the journal in flight comes from
     sa.Column("cancelled", sa.Boolean, nullable=False, default=False),
     sa.Column("last_event", sa.Integer, nullable=False, default=0),
     sa.Column("thread", sa.Text),  # a digest of the exchange so far, for clients that resend it instead of an id
@@ -60,6 +65,7 @@ turns = sa.Table(
     sa.Column("content", JsonText),  # null in a turn that withdraws a question
     sa.Column("retry_key", sa.Text),  # a digest of the Idempotency-Key
     sa.Column("thread", sa.Text),
+    sa.Column("limits", JsonText),  # as the front end that accepted it had them
     sa.Column("result", JsonText),
     sa.Column("question", JsonText),  # the effect that the next turn's content answers
     sa.Index("turns_by_retry_key", "retry_key", unique=True),
@@ -86,6 +92,18 @@ events = sa.Table(
     sa.Column("mark", sa.Text),  # the same when a replay brings the event up again
     sa.Column("data", JsonText, nullable=False),
     sa.Index("events_by_turn", "conversation", "turn"),
+)
+
+work_files = sa.Table(  # empty with SQLite, whose files stay in folders
+    "work_files",
+    metadata,
+    _conversation(),
+    sa.Column("path", JsonText, primary_key=True),
+    sa.Column("piece", sa.Integer, primary_key=True),
+    sa.Column("mode", sa.Integer, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),  # of the whole file
+    sa.Column("modified", sa.BigInteger, nullable=False),  # in nanoseconds
+    sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
 records = sa.Table(

@@ -4,18 +4,23 @@ import time
 
 import sqlalchemy as sa
 
-from tertulia.journal.database import Database
+from tertulia.journal.attempts import Attempt, Lost
+from tertulia.journal.database import Database, Refusal
 from tertulia.journal.schema import records
 from tertulia.messages import Json
 
 
 class StoredShelf:
-    def __init__(self, database: Database, owner: str) -> None:
-        self._database, self._owner = database, owner
+    """Within an attempt, calls wait out an outage, and writes are refused once the turn has been taken over."""
+
+    def __init__(self, database: Database, owner: str, attempt: Attempt | None = None) -> None:
+        self._database, self._owner, self._attempt = database, owner, attempt
 
     def items(self, collection: str) -> dict[str, Json]:
         query = sa.select(records.c.key, records.c.value).where(self._in(collection)).order_by(records.c.created_at)
-        return self._database.read_now(lambda db: {row.key: row.value for row in db.execute(query)})
+        return self._database.read_now(
+            lambda db: {row.key: row.value for row in db.execute(query)}, bool(self._attempt)
+        )
 
     def put(self, collection: str, key: str, value: Json) -> None:
         row = {"owner": self._owner, "collection": collection, "key": key, "value": value, "created_at": time.time()}
@@ -33,4 +38,12 @@ class StoredShelf:
         return (records.c.owner == self._owner) & (records.c.collection == collection)
 
     def _do(self, statement: sa.Executable) -> None:
-        self._database.submit(lambda db: db.execute(statement).close(), self._owner).result()
+        def do(db: sa.Connection) -> None:
+            if self._attempt:
+                self._attempt.check(db)
+            db.execute(statement)
+
+        try:
+            self._database.submit(do, self._owner, patient=bool(self._attempt)).result()
+        except Refusal as refusal:
+            raise Lost from refusal

@@ -145,7 +145,7 @@ class Store:
             if row.status == "running":
                 raise Busy
             self._admit(db, owner, paid_until, content, row.status)
-            return _begin(db, row, content, key)
+            return _begin(db, self.limits, row, content, key)
 
         return await self.database.write(accept, owner, conversation.id)
 
@@ -166,7 +166,7 @@ class Store:
             if row is None:
                 row = _current(db, _create(db, owner)["id"])
                 db.execute(INSERT[snapshots], {"conversation": row.id, "data": {"version": 1, "seed": earlier}})
-            return _begin(db, row, content, key, thread)
+            return _begin(db, self.limits, row, content, key, thread)
 
         return await self.database.write(accept, owner)
 
@@ -179,7 +179,7 @@ class Store:
             if row.status == "running":
                 db.execute(CHANGE, {"one": row.id, "cancelled": True})
                 return Accepted(row.id, row.turn)
-            return _begin(db, row, None) if row.status == "waiting" else None
+            return _begin(db, self.limits, row, None) if row.status == "waiting" else None
 
         return await self.database.write(cancel, conversation.owner, conversation.id)
 
@@ -239,7 +239,12 @@ def _retried(db: sa.Connection, key: str | None, content: str, thread: str | Non
 
 
 def _begin(
-    db: sa.Connection, row: Conversation, content: str | None, key: str | None = None, thread: str | None = None
+    db: sa.Connection,
+    limits: Limits,
+    row: Conversation,
+    content: str | None,
+    key: str | None = None,
+    thread: str | None = None,
 ) -> Accepted:
     turn, event = row.turn + 1, row.last_event + (content is not None)
     changes = {
@@ -248,6 +253,8 @@ def _begin(
         "turn": turn,
         "opened": row.opened if row.status == "waiting" else turn,
         "attempt": 0,
+        "ticket": 0,
+        "version": row.version if row.status == "waiting" else None,
         "cancelled": content is None,
         "last_event": event,
         "thread": None,
@@ -255,7 +262,7 @@ def _begin(
     }
     db.execute(CHANGE, {"one": row.id, **changes})
     stored = {"conversation": row.id, "number": turn, "content": content, "retry_key": key or None, "thread": thread}
-    db.execute(INSERT[turns], stored)
+    db.execute(INSERT[turns], {**stored, "limits": limits.of_a_turn()})
     if content is not None:
         said = event_row("message", turn, {"content": content})
         db.execute(INSERT[events], {"conversation": row.id, "id": event, **said})

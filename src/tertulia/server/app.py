@@ -36,18 +36,28 @@ def create_app(
     store: str = DEFAULT_URL,
     *,
     limits: Limits | None = None,
+    temporal: str | None = None,
     api_keys: Mapping[str, str] | None = None,
     operator_key: str | None = None,
 ) -> FastAPI:
     """An app that serves the teams which `factory` builds, to run or to mount.
 
     `api_keys` maps names to keys. The keys default to TERTULIA_API_KEYS and TERTULIA_OPERATOR_KEY.
+    With `temporal`, as HOST:PORT, the app is a cluster's front end, and `tertulia worker` runs the turns.
     """
     keys = Keys(api_keys, operator_key)
-    app = app_for(Service(factory, store, limits), keys)
+    app = app_for(service_for(factory, store, limits, temporal), keys)
     if keys.generated:
         print(f"No keys are set. Add this to the page's address: #key={keys.generated}", file=sys.stderr, flush=True)
     return app
+
+
+def service_for(factory: Factory, store: str, limits: Limits | None, temporal: str | None) -> Service:
+    if temporal is None:
+        return Service(factory, store, limits)
+    from tertulia.server.front_end import FrontEnd
+
+    return FrontEnd(factory, store, limits, temporal)
 
 
 def app_for(service: Service, keys: Keys) -> FastAPI:

@@ -4,15 +4,14 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
-from typing import Annotated, BinaryIO
+from collections.abc import AsyncIterator
+from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, HTTPException, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from sse_starlette import EventSourceResponse
 
-from tertulia.journal import files
 from tertulia.journal.store import Conversation, Invalid
 from tertulia.messages import Json
 from tertulia.server.access import Calling, RetryKey, Serving, Theirs, for_the_operator
@@ -129,22 +128,16 @@ async def usage(conversation: Theirs, caller: Calling, service: Serving) -> Repl
 @router.get("/{id}/files")
 async def list_files(conversation: Theirs, service: Serving) -> Reply:
     """The files that generated code has made."""
-    return Reply({"files": await asyncio.to_thread(files.listing, service.files / conversation.id)})
+    return Reply({"files": await asyncio.to_thread(service.engine.folders.listing, conversation.id)})
 
 
 @router.get("/{id}/files/{path:path}", response_class=Response)
 async def download(conversation: Theirs, path: str, service: Serving) -> StreamingResponse:
     """One file, as an attachment. Only plain pictures keep their type, so that no browser runs one."""
-    file = await asyncio.to_thread(files.open_file, service.files / conversation.id, path)
+    pieces = await asyncio.to_thread(service.engine.folders.read, conversation.id, path)
     picture = _PICTURES.get(os.path.splitext(path)[1].lower())
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(os.path.basename(path), safe='')}",
         "Content-Security-Policy": "sandbox; default-src 'none'",
     }
-    return StreamingResponse(_pieces(file), 200, headers, f"image/{picture}" if picture else "application/octet-stream")
-
-
-def _pieces(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while piece := file.read(1 << 18):
-            yield piece
+    return StreamingResponse(pieces, 200, headers, f"image/{picture}" if picture else "application/octet-stream")

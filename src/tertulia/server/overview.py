@@ -8,7 +8,9 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Request, Response
 
 from tertulia import usage
+from tertulia.errors import ConfigError
 from tertulia.groups import rules
+from tertulia.journal.engine import Engine
 from tertulia.messages import Json, text_of
 from tertulia.server.access import Calling, Serving, for_the_operator
 from tertulia.server.service import Closing
@@ -32,6 +34,17 @@ class Metrics:
         buckets = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
         self._seconds = prometheus.Histogram("turn_seconds", "How long turns ran.", buckets=buckets, **own)
 
+    @classmethod
+    def serve_for(cls, engine: Engine, host: str, port: int) -> None:
+        """For a worker, which has no routes."""
+        metrics = cls()
+        metrics.registry.unregister(metrics.running)
+        engine.on_end.append(metrics.count_turn)
+        try:
+            prometheus.start_http_server(port, host, metrics.registry)
+        except OSError as error:
+            raise ConfigError(f"Cannot listen on {host}:{port} ({error}). Give another --metrics-port.") from None
+
     def count_turn(self, result: Json, seconds: float) -> None:
         self._turns.labels(result["status"], result.get("stop_reason") or result.get("cause", "")).inc()
         self._seconds.observe(seconds)
@@ -50,7 +63,7 @@ async def me(caller: Calling, service: Serving) -> Reply:
 async def team(caller: Calling, service: Serving) -> Reply:
     """For the operator: the agents, and who may speak after whom."""
     for_the_operator(caller)
-    return Reply({"name": service.name, **_described(await asyncio.to_thread(service.sample_team))})
+    return Reply({"name": service.name, **_described(await asyncio.to_thread(service.engine.sample_team))})
 
 
 def _described(team: Team) -> Json:

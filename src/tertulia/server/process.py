@@ -33,11 +33,10 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._service.open()  # uvicorn would turn a refusal into a traceback
         await super().startup([self.socket])
         if self.started:
-            # With a thousand teams alive, the collector's usual pace takes a large share of each turn.
-            gc.freeze()
-            gc.set_threshold(20_000, 10, 10)
+            calm_the_collector()
             key = f"#key={self._keys.generated}" if self._keys.generated else ""
             print(f"Serving {self._service.name} at {self.url}/{key}", flush=True)
 
@@ -45,6 +44,12 @@ class Server(uvicorn.Server):
         # Uvicorn would wait for the open streams, which end only once the service has drained.
         await self._service.drain()
         await super().shutdown([self.socket])
+
+
+def calm_the_collector() -> None:
+    """With a thousand teams alive, its usual pace takes a large share of each turn."""
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
 
 
 def allow_many_connections() -> None:

@@ -1,24 +1,21 @@
 """What the routes do, with no HTTP in it. A deployment subclasses `Service` to supply its runner and signals."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
+from typing import TypeVar
 
-from tertulia import _bridge, secrets, tenancy, usage
-from tertulia.io import IOStream
-from tertulia.journal import files
 from tertulia.journal.database import DEFAULT_URL, Database, Refusal
 from tertulia.journal.dispatch import LocalRunner, Runner, Signals
-from tertulia.journal.engine import OPERATOR, Engine, Nobody
+from tertulia.journal.drivers import is_outage
+from tertulia.journal.engine import Engine, load_what_turns_need
 from tertulia.journal.limits import Limits
-from tertulia.journal.shelf import StoredShelf
 from tertulia.journal.store import FOR_USERS, Accepted, Conversation, Store
 from tertulia.messages import Json
-from tertulia.sandbox.folders import forced_work_dir
-from tertulia.teams.loading import Factory, build
-from tertulia.teams.team import Team
+from tertulia.teams.loading import Factory
 
+T = TypeVar("T")
 GRACE = 20.0  # seconds that running turns get to end when the server stops
 ENDINGS = ("done", "waiting", "failed")
 _LOOK_EVERY = 15  # seconds between looks in the store, in case a signal was lost
@@ -38,11 +35,8 @@ class Service:
         self.name: str = getattr(factory, "__name__", "team")
         self.database = Database(store, alone=self.alone)
         self.store = Store(self.database, limits or Limits())
-        self.files = Path(f"{self.database.path}.files" if self.database.path else ".tertulia/files").absolute()
-        self.files.mkdir(mode=0o700, parents=True, exist_ok=True)
-        secrets.hide(self.files)
         self.signals = self.make_signals()
-        self.engine = Engine(factory, self.store, self.signals, self.files)
+        self.engine = Engine(factory, self.store, self.signals)
         self.runner = self.make_runner()
         self.stream_grace = 0.0  # seconds that streams outlive a stop signal, for a server that drains first
         self.is_closing = self._is_drained = False
@@ -54,15 +48,6 @@ class Service:
     def make_runner(self) -> Runner:
         return LocalRunner(self.store, self.engine.run)
 
-    def sample_team(self) -> Team:
-        """A team to look at, built as the operator's would be. It blocks."""
-        with (
-            _bridge.bound(tenancy.shelf, StoredShelf(self.database, OPERATOR)),
-            forced_work_dir(self.files / "sample"),
-            IOStream.set_default(Nobody()),
-        ):
-            return build(self.engine.factory)
-
     # Starting and stopping
 
     async def open(self) -> None:
@@ -72,7 +57,9 @@ class Service:
         await asyncio.shield(self._opening)
 
     async def _open(self) -> None:
-        await asyncio.to_thread(_load_what_turns_need)
+        if self.alone:
+            await asyncio.to_thread(load_what_turns_need)
+        await self.signals.open()
         for conversation in await self.store.with_status("deleted"):
             await self._purge(conversation)
         await self.runner.open()
@@ -86,6 +73,7 @@ class Service:
 
     async def close(self) -> None:
         await self.drain()
+        await self.signals.close()
         await asyncio.to_thread(self.database.close)
 
     # Turns
@@ -114,12 +102,22 @@ class Service:
         with self.signals.listen(conversation) as signals:
             while True:
                 is_last_look = self._is_drained
-                if result := await self.store.result(conversation, turn):
+                if result := await self._patiently(partial(self.store.result, conversation, turn)):
                     return result
                 if is_last_look:
                     raise Closing
                 while not (await _next(signals)).get("ended"):
                     pass
+
+    async def _patiently(self, read: Callable[[], Awaitable[T]]) -> T:
+        """A caller who is waiting for a turn goes on waiting through an outage of the store, as the turn does."""
+        while True:
+            try:
+                return await read()
+            except Exception as error:
+                if self._is_drained or not is_outage(error):
+                    raise
+            await asyncio.sleep(1)
 
     async def cancel(self, conversation: Conversation) -> Json:
         cancelled = await self.store.cancel(conversation)
@@ -130,13 +128,15 @@ class Service:
         return await self.result(conversation.id, cancelled.turn)
 
     async def delete(self, conversation: Conversation) -> None:
-        await self.runner.cancel(conversation.id, await self.store.hide(conversation))
+        turn = await self.store.hide(conversation)
+        if conversation.status == "running" or turn != conversation.turn:
+            await self.runner.cancel(conversation.id, turn)
         await self._purge(conversation)
-        self.signals.publish(conversation.id, {"type": "stored", "id": None, "ended": True})
+        self.signals.stored(conversation.id, None, ended=True)
 
     async def _purge(self, conversation: Conversation) -> None:
         # The row goes last, so that the next start finishes what a crash cut short.
-        if await asyncio.to_thread(files.remove, self.files / conversation.id):
+        if await asyncio.to_thread(self.engine.folders.remove, conversation.id):
             await self.store.purge(conversation)
 
     # Events
@@ -149,7 +149,7 @@ class Service:
         with self.signals.listen(conversation) as signals:
             while True:
                 is_last_look = self._is_drained or not follow
-                while stored := await self.store.events(conversation, types, after, until):
+                while stored := await self._patiently(partial(self.store.events, conversation, types, after, until)):
                     for after, event in stored:
                         ended = event["turn"] if event["type"] in ENDINGS else ended
                         yield after, event
@@ -164,7 +164,7 @@ class Service:
                 # Reading no further than the signal keeps stored events and tokens in the order in which they came.
                 if (until := signal["id"]) is None:
                     try:
-                        await self.store.find(conversation)
+                        await self._patiently(partial(self.store.find, conversation))
                     except Refusal:
                         return
 
@@ -189,10 +189,3 @@ async def _next(signals: asyncio.Queue[Json]) -> Json:
         async with asyncio.timeout(_LOOK_EVERY):
             return await signals.get()
     return {"type": "stored", "id": None, "ended": True}
-
-
-def _load_what_turns_need() -> None:
-    """Else the first turn would load these on the loop, and stall every other request."""
-    import tertulia.models.providers.openai_api  # noqa: F401
-
-    usage.rates_for("gpt-4")

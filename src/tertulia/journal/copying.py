@@ -1,0 +1,52 @@
+"""From SQLite to PostgreSQL, whole."""
+
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from tertulia.errors import ConfigError
+from tertulia.journal import schema, stored_files
+from tertulia.journal.database import Database
+from tertulia.journal.drivers import is_shared, parsed_url
+from tertulia.journal.store import Missing
+
+_TABLES = [table for table in schema.metadata.sorted_tables if table is not schema.identity]  # each store has its own
+
+
+def copy_store(source: str, target: str) -> Counter[str]:
+    """In one transaction, while nothing serves from either. Gives the number of rows in each table, and of files.
+
+    There are no sequences to move: a conversation's counters are in its row.
+    """
+    if is_shared(source) or not is_shared(target):
+        raise ConfigError("Copy from sqlite:///PATH to postgresql://USER@HOST/DATABASE.")
+    if not (path := Path(parsed_url(source).database or "").expanduser()).is_file():
+        raise ConfigError(f"There is no store {path.absolute()}.")
+    with closing(Database(source, alone=True)) as old, closing(Database(target, alone=True)) as new:
+        try:
+            with old.engine.connect() as reading, new.engine.begin() as writing:
+                writing.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                if any(writing.scalar(sa.select(sa.exists().select_from(table))) for table in _TABLES):
+                    raise ConfigError(f"{new.name} is in use already, so nothing was copied. Give an empty database.")
+                return _copy(reading, writing, Path(f"{old.path}.files"))
+        except (sa.exc.DBAPIError, OSError) as error:
+            raise ConfigError(f"Nothing was copied: {getattr(error, 'orig', error)}") from None
+
+
+def _copy(reading: sa.Connection, writing: sa.Connection, files: Path) -> Counter[str]:
+    counts = Counter[str]()
+    for table in _TABLES:
+        for rows in reading.execute(sa.select(table)).mappings().partitions(200):
+            writing.execute(table.insert(), [dict(row) for row in rows])
+            counts[table.name] += len(rows)
+    for conversation in reading.scalars(sa.select(schema.conversations.c.id)):
+        folder = files / conversation
+        for name, (local, stamp) in stored_files.scan(folder).items():
+            try:
+                stored_files.insert(writing, stored_files.rows_of(conversation, folder, name, local, stamp))
+            except Missing:
+                raise ConfigError(f"Nothing was copied, since {str(folder / local)!r} cannot be read.") from None
+            counts["files"] += (folder / local).is_file()
+    return counts
