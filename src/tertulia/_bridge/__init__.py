@@ -2,6 +2,9 @@
 
 Logic is written once, as coroutines that await only each other and this package. A sync entry steps them on the
 caller's thread, where they never really suspend; an async entry awaits them.
+
+Every loop and pool of threads is here too: `threads` runs users' code of the other style, `background` holds the SDKs
+that are async only, and `per_loop` keeps connections on the program's own loop.
 """
 
 from tertulia._bridge.calls import call, gather, inline, nonblocking, route, sleep, until, within

@@ -10,9 +10,9 @@ from contextvars import Context
 from typing import Any
 
 from tertulia import _bridge
+from tertulia._bridge import background
 from tertulia.errors import ToolError, require
 from tertulia.messages import Json
-from tertulia.models.providers import background
 from tertulia.secrets import scrub
 
 Transport = Callable[[list[str]], AbstractAsyncContextManager[Any]]
@@ -45,7 +45,7 @@ def over_stdio(words: list[str], env: dict[str, str], cwd: str) -> Transport:
     return transport
 
 
-def over_http(url: str, headers: dict[str, str], timeout: float) -> Transport:
+def over_http(url: str, headers: Mapping[str, str], timeout: float) -> Transport:
     @asynccontextmanager
     async def transport(notes: list[str]) -> AsyncIterator[Any]:
         import httpx2

@@ -9,11 +9,12 @@ from contextlib import closing, nullcontext, suppress
 from typing import Any, TypeVar
 
 from tertulia import _bridge
+from tertulia._bridge import background
 from tertulia.errors import ConfigError, MissingExtra, require
 from tertulia.messages import Json, plain
 from tertulia.models import images, quirks, wire
 from tertulia.models.failures import ProviderError, Unreachable
-from tertulia.models.providers import OnChunk, background, shapes
+from tertulia.models.providers import OnChunk, shapes
 from tertulia.models.providers.dialects import dialect_of, link_of
 from tertulia.models.settings import CLOUD_KEYS
 from tertulia.secrets import public_url

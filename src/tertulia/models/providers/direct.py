@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from urllib.request import getproxies
 
 from tertulia import _bridge
+from tertulia._bridge.per_loop import PerLoop
 from tertulia.messages import Json
-from tertulia.models.providers.per_loop import PerLoop
 
 _PLAIN = {"base_url": str, "api_key": str, "timeout": int | float, "max_retries": int}
 _READ_BY_THE_SDK = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS", "OPENAI_LOG")

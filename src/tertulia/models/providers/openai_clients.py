@@ -10,11 +10,11 @@ import httpx2
 import openai
 
 from tertulia import _bridge
+from tertulia._bridge.per_loop import PerLoop
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
 from tertulia.models.providers import OnChunk
 from tertulia.models.providers.direct import Attempt
-from tertulia.models.providers.per_loop import PerLoop
 
 _LIMITS = httpx2.Limits(max_connections=10_000, max_keepalive_connections=1_000, keepalive_expiry=30)
 _MOST_CLIENTS = 1_000  # a program may have a key for each of its users

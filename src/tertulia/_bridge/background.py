@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
 
-from tertulia import _bridge
+from tertulia._bridge.mode import is_async
 
 T = TypeVar("T")
 _lock = threading.Lock()
@@ -33,7 +33,7 @@ class Loop:
         """For the core. Cancelling the caller cancels the work."""
         future = self.start(work)
         try:
-            return await asyncio.wrap_future(future) if _bridge.is_async() else future.result()
+            return await asyncio.wrap_future(future) if is_async() else future.result()
         finally:
             future.cancel()
 
