@@ -1,11 +1,14 @@
-"""Keeps keys out of reprs and messages, and remembers which files hold them."""
+"""Keeps keys out of reprs, errors and logs, and remembers which files hold them."""
 
+import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+HIDDEN = "***"
+SECRET_VARIABLE = re.compile(r"KEY|TOKEN(?!IZ)|SECRET|PASSW|CREDENTIAL|HEADERS|CONFIG_LIST", re.IGNORECASE)
 _SECRET_NAME = re.compile(r"(key|token|secret|password|credentials|headers|query)$", re.IGNORECASE)
 _SCHEMAS = ("tools", "functions", "response_format", "context")  # a property called "key" is no secret
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]*@|\?\S*")
@@ -21,11 +24,11 @@ class Secret(str):
     __slots__ = ()
 
     def __repr__(self) -> str:
-        return "'***'"
+        return repr(HIDDEN)
 
 
 def masked(value: Any, secret: bool = False) -> Any:
-    """A copy of a config whose credentials are `Secret`s."""
+    """A copy of a config whose credentials are `Secret`s. From now on they are `known`."""
     if isinstance(value, dict):
         return {
             key: item if key in _SCHEMAS else masked(item, secret or bool(_SECRET_NAME.search(str(key))))
@@ -42,25 +45,54 @@ def masked(value: Any, secret: bool = False) -> Any:
 def secrets_in(config: Any) -> Iterator[str]:
     """The credentials of a `masked` config."""
     if isinstance(config, Secret):
-        yield config
-        yield config.rpartition(" ")[2]  # the token of "Bearer TOKEN"
-        yield from _URL_VALUES.findall(config) if config.startswith("http") else ()
+        text = config.strip()  # as it is sent: a key that was read from a file often ends in a line break
+        yield text
+        yield text.rpartition(" ")[2]  # the token of "Bearer TOKEN"
+        if text.startswith("http"):
+            yield from _URL_VALUES.findall(text)
     elif isinstance(config, dict | list):
         for item in config.values() if isinstance(config, dict) else config:
             yield from secrets_in(item)
 
 
-def known() -> list[str]:
-    """Every credential that this process has been given, longest first."""
-    exported = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
-    return sorted({*_known, *filter(_KEY_LIKE.fullmatch, exported)}, key=len, reverse=True)
+def known(also: Iterable[str] = ()) -> list[str]:
+    """Every credential that this process has been given, and `also` these. Longest first, as one may hold another."""
+    exported = (os.environ[name] for name in os.environ if SECRET_VARIABLE.search(name))
+    lines = (line.strip() for value in exported for line in value.splitlines())
+    return sorted({*_known, *filter(_KEY_LIKE.fullmatch, lines), *filter(None, also)}, key=len, reverse=True)
 
 
-def scrub(text: str, secrets: Iterable[str]) -> str:
-    """Text from elsewhere, such as a server's error, without these credentials."""
-    for secret in filter(None, secrets):
-        # A placeholder key such as "k" is replaced only where it stands alone.
-        text = text.replace(secret, "***") if len(secret) > 7 else re.sub(rf"\b{re.escape(secret)}\b", "***", text)
+def scrub(text: str, also: Iterable[str] = ()) -> str:
+    """Text from elsewhere, such as a server's error, without any known credential or `also` these."""
+    return _without(known(also), text)
+
+
+def redacted(value: Any, keys: list[str] | None = None) -> Any:
+    """Any value as JSON data, without the credentials that are `known`."""
+    keys = known() if keys is None else keys
+    if isinstance(value, str):
+        return HIDDEN if isinstance(value, Secret) else _without(keys, value)
+    if isinstance(value, Mapping):
+        return {str(name): redacted(part, keys) for name, part in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [redacted(part, keys) for part in value]
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return redacted(value.model_dump(), keys)
+    return redacted(getattr(value, "__qualname__", None) or str(value), keys)  # a function's repr has its address
+
+
+def marked(request: dict[str, Any]) -> dict[str, Any]:
+    """A request with its settings `masked`. Its messages are left as they are."""
+    return {**request, **masked({key: value for key, value in request.items() if key not in ("messages", "prompt")})}
+
+
+def _without(keys: list[str], text: str) -> str:
+    for key in keys:
+        if key in text:
+            # A placeholder key such as "k" is replaced only where it stands alone.
+            text = text.replace(key, HIDDEN) if len(key) > 7 else re.sub(rf"\b{re.escape(key)}\b", HIDDEN, text)
     return text
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,7 @@ from support import Refuse, proxy, said
 from autogen import runtime_logging
 from tertulia import AssistantAgent, secrets
 from tertulia.testing import Call, ScriptedModel
+from tertulia.tools.mcp import MCPTools
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +87,25 @@ def test_no_secret_is_logged_and_the_log_is_private(server, call, kind, path):
     assert b"canary" not in logged
     assert Path(path).resolve() in secrets.hidden_paths()
     assert Path(path).stat().st_mode & 0o077 == 0
+
+
+def test_keys_are_kept_out_however_they_were_given(server, call, monkeypatch):
+    exported = {
+        "AWS_BEARER_TOKEN_BEDROCK": "canary-bedrock-01",
+        "SHOP_API_KEY_2": "canary-numbered-02",
+        "SHOP_API_KEY": "canary-first-line-03\r\ncanary-second-line-04\r\n",
+    }
+    for name, value in exported.items():
+        monkeypatch.setenv(name, value)
+    MCPTools.http(f"{server.url}?sig=canary-mcp-query-05", headers={"Authorization": "Bearer canary-mcp-header-06"})
+    MCPTools.stdio("never-started", env={"SHOP_TOKEN": "canary-mcp-variable-07"})
+    config = server.model("m", Call("look", at="x"), "done", api_key="canary-read-from-a-file-08\n")
+    given = "canary-mcp-query-05 canary-mcp-header-06 canary-mcp-variable-07 canary-read-from-a-file-08"
+    runtime_logging.start(logger_type="file")
+    chat(call, config, tool=lambda at: " ".join(["Saw", given, *" ".join(exported.values()).split()]))
+    logged = Path("autogen_logs/runtime.log").read_text()
+    assert "Saw ***" in logged
+    assert set(re.findall(r"canary[\w-]*", logged)) == set()
 
 
 def test_many_threads(server):

@@ -3,12 +3,11 @@
 import os
 import re
 import sys
-from typing import Any
 
 from tertulia.errors import ConfigError, ContextOverflow, ModelError
 from tertulia.messages import Json
 from tertulia.models.overflow import share_that_fits
-from tertulia.secrets import scrub, secrets_in
+from tertulia.secrets import known, redacted, secrets_in
 
 _ADVICE = {
     401: "The key was refused. Check api_key, or the provider's key variable.",
@@ -19,7 +18,7 @@ _ADVICE = {
 }
 _TOO_LONG = "The system message, the task and the last turn alone are too long. Shorten them, or lower max_tokens."
 
-_SECRET_VARIABLES = re.compile(r".*_API_KEY|AWS_(SECRET|SESSION|BEARER|ACCESS)_.*|ANTHROPIC_AUTH_TOKEN")
+_READ_BY_PROVIDERS = re.compile(r".*_API_KEY|AWS_(SECRET|SESSION|BEARER|ACCESS)_.*|ANTHROPIC_AUTH_TOKEN")
 
 
 class ProviderError(ModelError):
@@ -48,12 +47,14 @@ def explained(error: Exception, entry: str, settings: Json) -> Exception:
     if type(error).__name__ == "APITimeoutError" and isinstance(cause, OSError) and not isinstance(cause, TimeoutError):
         # The SDK's aiohttp transport calls any failure to connect a timeout.
         error = sys.modules["openai"].APIConnectionError(request=vars(error)["request"])
-    secrets = [*secrets_in(settings), *(v for name, v in os.environ.items() if _SECRET_VARIABLES.fullmatch(name))]
-    secrets = [secret.strip() for secret in secrets]  # as they were sent
+    # What a provider was sent is secret whatever it looks like.
+    exported = (value.strip() for name, value in os.environ.items() if _READ_BY_PROVIDERS.fullmatch(name))
+    keys = known([*secrets_in(settings), *exported])
     kind, status, body = type(error).__name__, getattr(error, "status_code", None), getattr(error, "body", None)
     if kind == "APITimeoutError" or isinstance(error, TimeoutError):
         return TimeoutError(f"{entry} did not answer in time. Check base_url, or raise timeout.")
-    said = scrub(str(body.get("message") or error if isinstance(body, dict) else error), secrets)[:600]
+    own_words = body.get("message") if isinstance(body, dict) else None
+    said = redacted(str(own_words or error), keys)[:600]
     if kind == "APIConnectionError" or isinstance(error, Unreachable):
         text = f"{entry} could not be reached: {said} Check base_url, and that the server is running."
     elif isinstance(error, ContextOverflow) or share_that_fits(error):
@@ -64,13 +65,5 @@ def explained(error: Exception, entry: str, settings: Json) -> Exception:
         text = f"{entry}: {said}"
     error.args = (text,)
     if hasattr(error, "message"):
-        vars(error).update(message=text, body=_scrubbed(body, secrets))
+        vars(error).update(message=text, body=redacted(body, keys))
     return error
-
-
-def _scrubbed(body: Any, secrets: list[str]) -> Any:
-    if isinstance(body, dict):
-        return {key: _scrubbed(value, secrets) for key, value in body.items()}
-    if isinstance(body, list):
-        return [_scrubbed(item, secrets) for item in body]
-    return scrub(body, secrets) if isinstance(body, str) else body

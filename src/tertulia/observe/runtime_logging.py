@@ -10,7 +10,8 @@ from tertulia import events
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
 from tertulia.observe.loggers import BaseLogger, FileLogger, Named, SqliteLogger, timestamp
-from tertulia.observe.safety import Shield, marked, redacted
+from tertulia.observe.shield import Shield
+from tertulia.secrets import marked, redacted
 from tertulia.tools import parse_arguments
 
 __all__ = [

@@ -12,7 +12,8 @@ from tertulia import events
 from tertulia.errors import require
 from tertulia.messages import Json
 from tertulia.observe import conventions
-from tertulia.observe.safety import Shield, redacted
+from tertulia.observe.shield import Shield
+from tertulia.secrets import redacted
 
 _FRAME = "tertulia.frame"
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import site
 import sys
 import sysconfig
@@ -12,6 +11,7 @@ from os.path import realpath
 from pathlib import Path
 
 from tertulia.sandbox.folders import ENVIRONMENT, place
+from tertulia.secrets import SECRET_VARIABLE
 
 INSIDE = Path(__file__).resolve().parent / "inside"
 PYTHON = realpath(getattr(sys, "_base_executable", sys.executable))
@@ -20,7 +20,6 @@ CA_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "HTTPLIB2_CA_CERTS"),
 )
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|CONFIG_LIST", re.IGNORECASE)
 
 
 @cache
@@ -92,7 +91,7 @@ def variables(work: Path, venv: Path, passed: tuple[str, ...] | None) -> dict[st
         "TERTULIA_WORK_DIR": str(work),
     }
     if passed is None:
-        ours = {name: value for name, value in os.environ.items() if not _SECRET_NAME.search(name)}
+        ours = {name: value for name, value in os.environ.items() if not SECRET_VARIABLE.search(name)}
         return ours | env | {"PATH": f"{venv}/bin:{os.environ.get('PATH', SYSTEM_PATH)}"}
     env["PATH"] = f"{venv}/bin:{sys.prefix}/bin:{SYSTEM_PATH}"
     if libraries := [path for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(path)]:

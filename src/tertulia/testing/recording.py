@@ -14,7 +14,7 @@ from tertulia.errors import ConfigError
 from tertulia.messages import Json, plain
 from tertulia.models.defaults import default_model
 from tertulia.models.settings import PROVIDER_KEYS, modernised
-from tertulia.observe.safety import marked, redacted
+from tertulia.secrets import marked, redacted
 from tertulia.testing import differences, tape
 from tertulia.testing.tape import Step, Tape
 

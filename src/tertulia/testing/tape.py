@@ -11,11 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tertulia import secrets
 from tertulia.effects import Effect
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
-from tertulia.observe.safety import marked, redacted
+from tertulia.secrets import known, marked, redacted
 
 FORMAT, VERSION = "tertulia-recording", 1
 _STRETCH = re.compile(r"(\d+)-(\d+) of ([\d.]+)")
@@ -55,7 +54,7 @@ class Transcriber:
         self._texts: dict[object, str] = {}
 
     def step(self, effect: Effect) -> Step:
-        request, keys = effect.request, secrets.known()
+        request, keys = effect.request, known()
         messages: list[Json] = []
         if effect.kind == "model":
             request = marked(request)

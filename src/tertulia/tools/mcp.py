@@ -11,7 +11,7 @@ from typing import Any, Self
 from tertulia import _bridge, tenancy
 from tertulia.errors import ConfigError
 from tertulia.models.wire import safe_name
-from tertulia.secrets import public_url
+from tertulia.secrets import masked, public_url
 from tertulia.tools.mcp_session import MCPServerError, Session, over_http, over_stdio
 
 __all__ = ["MCPServerError", "MCPTools"]
@@ -45,14 +45,15 @@ class MCPTools:
         if unset := [name for name, value in (env or {}).items() if not isinstance(value, str)]:
             raise ConfigError(f"Each value of env must be text, which that of {', '.join(unset)} is not.")
         folder = os.path.abspath(cwd or ".")
-        return cls(Session(Path(words[0]).name, over_stdio(words, dict(env or {}), folder), env or {}, timeout))
+        return cls(Session(Path(words[0]).name, over_stdio(words, masked(dict(env or {})), folder), env or {}, timeout))
 
     @classmethod
     def http(cls, url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 60) -> Self:
         """Use a server over streamable HTTP."""
         if not url.startswith(("http://", "https://")):
             raise ConfigError("An MCP server's URL must begin with http:// or https://.")
-        return cls(Session(public_url(url), over_http(url, dict(headers or {}), timeout), headers or {}, timeout))
+        headers = masked(dict(headers or {}), secret=True)
+        return cls(Session(public_url(url), over_http(masked(url), headers, timeout), headers, timeout))
 
     async def _register(
         self,
