@@ -1,9 +1,12 @@
 import base64
+import socket
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from autogen.agentchat.contrib import img_utils
 from autogen.agentchat.contrib.multimodal_conversable_agent import MultimodalConversableAgent
@@ -11,10 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import proxy
 
-from tertulia import ConversableAgent, GroupChat, GroupChatManager, OpenAIWrapper, Team, _bridge, tenancy
+from tertulia import ConversableAgent, GroupChat, GroupChatManager, OpenAIWrapper, Team, _bridge, addresses, tenancy
 from tertulia.errors import ModelError
 from tertulia.models import images
-from tertulia.models.providers import download
 
 PNG = b"\x89PNG\r\n\x1a\nprivate pixels"
 URI = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
@@ -27,7 +29,7 @@ def _photo(_clean_slate):
 
 
 @pytest.fixture
-def site():
+def site(monkeypatch):
     """Serves the current folder. /moved redirects to the photo, under the name localhost."""
 
     class Handler(SimpleHTTPRequestHandler):
@@ -42,6 +44,7 @@ def site():
         def log_message(self, *_):
             pass
 
+    monkeypatch.setattr(psutil, "net_if_addrs", dict)  # so that it can pass for another machine
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=Path.cwd())) as web:
         web.asked, web.url = [], f"http://127.0.0.1:{web.server_port}"
         threading.Thread(target=web.serve_forever, args=(0.005,), daemon=True).start()
@@ -158,10 +161,33 @@ def test_others_may_name_what_is_in_the_image_dirs(server):
 
 def test_a_public_url_is_fetched_but_not_its_redirect_to_a_private_one(server, site, monkeypatch):
     verdicts = iter([True, True])  # the test's own site stands in for a public one, twice
-    monkeypatch.setattr(download, "is_public", lambda address: next(verdicts, False))
+    monkeypatch.setattr(addresses, "is_public", lambda address: next(verdicts, False))
     by_reply(server, viewer(server), f"<img {site.url}/photo.png> <img {site.url}/moved>")
     assert shown(server) == [URI]
     assert site.asked == ["/photo.png", "/moved"]
+
+
+def test_this_machines_own_public_address_is_not_fetched_from(site, monkeypatch):
+    monkeypatch.setattr(addresses, "is_public", lambda address: True)
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: {"eth0": [SimpleNamespace(address="127.0.0.1")]})
+    with pytest.raises(images.UnusableImage, match="not on the public internet"):
+        images.load(f"{site.url}/photo.png", public_only=True)
+    assert site.asked == []
+
+
+def test_a_host_whose_first_address_is_dead_is_reached_by_the_next(site, monkeypatch):
+    def connect(address, *rest):
+        if address[0] == "dead":
+            raise ConnectionRefusedError
+        connection = socket.socket()
+        connection.connect(address)
+        return connection
+
+    found = [(0, 0, 0, "", (address, 0)) for address in ("dead", "127.0.0.1")]
+    monkeypatch.setattr(addresses, "is_public", lambda address: True)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+    monkeypatch.setattr(socket, "create_connection", connect)
+    assert images.load(f"{site.url}/photo.png", public_only=True) == URI
 
 
 def test_html_that_is_only_talked_about_stays_as_it_is(server):
@@ -176,7 +202,7 @@ def test_a_provider_that_fetches_nothing_is_sent_the_image(serve, site, monkeypa
     messages = [{"role": "user", "content": [images.image_part(f"{site.url}/photo.png")]}]
     with pytest.raises(ModelError, match="not on the public internet"):
         client.create(messages=messages)
-    monkeypatch.setattr(download, "is_public", lambda address: True)
+    monkeypatch.setattr(addresses, "is_public", lambda address: True)
     client.create(messages=messages)
     assert api.requests[0]["messages"][0]["images"] == [URI.partition(",")[2]]
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tertulia.addresses import is_public
 from tertulia.sandbox.code_utils import execute_code
-from tertulia.sandbox.proxy import is_public
 
 
 def test_the_address_policy():
@@ -36,7 +36,7 @@ print(tunnel.getresponse().read())
 
 
 def test_an_address_judged_public_is_reached_plainly_and_by_tunnel(backend, serve, monkeypatch):
-    monkeypatch.setattr("tertulia.sandbox.proxy.is_public", lambda address: address == "127.0.0.2")
+    monkeypatch.setattr("tertulia.addresses.is_public", lambda address: address == "127.0.0.2")
     site = serve({"/?a=b": b"page"}, host="127.0.0.2")
     site.socket.listen(128)
     assert execute_code(CLIENT(site.address))[:2] == (0, "3000000 70\nb'page'\n")

@@ -1,33 +1,17 @@
 """The only way out: an HTTP proxy that connects to public addresses and to nothing else unless told."""
 
 import base64
-import ipaddress
 import re
 import socket
 import threading
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-import psutil
-
+from tertulia.addresses import are_public, connect, resolve
 from tertulia.sandbox import index
 from tertulia.sandbox.settings import endpoint
 
 MAX_CONNECTIONS = 64
-_NAT64, _UNICAST = ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("2000::/3")
-# Services of clouds and carriers that `is_global` lets through on some or all Python versions.
-_INTERNAL = ipaddress.ip_network("192.0.0.0/24"), ipaddress.ip_network("168.63.129.16/32")
-
-
-def is_public(address: str) -> bool:
-    """Whether an IP address is on the public internet, seeing through IPv6 forms that wrap an IPv4 one."""
-    ip = ipaddress.ip_address(address)
-    if isinstance(ip, ipaddress.IPv6Address):
-        wrapped = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.ipv4_mapped or ip.sixtofour
-        if wrapped is None:
-            return ip in _UNICAST and ip.is_global and not ip.teredo
-        ip = wrapped
-    return ip.is_global and not ip.is_multicast and not any(ip in network for network in _INTERNAL)
 
 
 class Proxy:
@@ -102,7 +86,7 @@ class Proxy:
                 pair = unquote(f"{login.username}:{login.password or ''}")
                 headers.append(f"Proxy-Authorization: Basic {base64.b64encode(pair.encode()).decode()}")
         else:
-            remote = _connect(addresses, port)
+            remote = connect(addresses, port)
         try:
             if outer or not tunnel:
                 remote.sendall("\r\n".join([f"{method} {path} {version}", *headers, "", ""]).encode("latin-1"))
@@ -118,18 +102,16 @@ class Proxy:
         return remote
 
     def _resolve(self, host: str, port: int) -> list[str]:
-        """The addresses to use. They are checked and then used as they are, so a second answer cannot differ."""
+        """The addresses to use, if the run may."""
         if (host, port) in self.allowed:
             return [host]
         try:
-            addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+            addresses = resolve(host, port)
         except socket.gaierror:
             if (host, port) in index.default_endpoints():  # An outer proxy may know the name.
                 return [host]
             raise OSError(f"No host is named {host}.") from None
-        ours = {address.address for card in psutil.net_if_addrs().values() for address in card}
-        ours |= {f"::ffff:{address}" for address in ours}
-        if all(is_public(a) and a not in ours for a in addresses) or (host, port) in index.default_endpoints():
+        if are_public(addresses) or (host, port) in index.default_endpoints():
             return addresses
         if len(self.refused) < 5:
             self.refused.append(f"{host}:{port}")
@@ -144,13 +126,6 @@ def _outer_proxy(scheme: str, host: str) -> str | None:
     if not address or proxy_bypass(host):
         return None
     return address if "://" in address else f"http://{address}"
-
-
-def _connect(addresses: list[str], port: int) -> socket.socket:
-    for address in addresses[:-1]:
-        with suppress(OSError):
-            return socket.create_connection((address, port), 5)
-    return socket.create_connection((addresses[-1], port), 30)
 
 
 def _read_head(client: socket.socket) -> list[str]:

@@ -7,24 +7,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tertulia.sandbox.proxy import is_public
+from tertulia import addresses
 
 _SECONDS = 30
 
 
 def download(url: str, limit: int, public_only: bool) -> bytes:
     """At most about `limit` bytes of it."""
-    handlers: list[Any] = (
-        [_PublicHTTP(), _PublicHTTPS()]
-        if public_only
-        else [urllib.request.HTTPHandler(), urllib.request.HTTPSHandler(), urllib.request.ProxyHandler()]
-    )
-    # Built by hand, since the usual opener also follows a redirect to ftp://.
-    opener = urllib.request.OpenerDirector()
-    for usual in ("HTTPRedirectHandler", "HTTPDefaultErrorHandler", "HTTPErrorProcessor", "UnknownHandler"):
-        handlers.append(getattr(urllib.request, usual)())
-    for handler in handlers:
-        opener.add_handler(handler)
+    web = urllib.request
+    openers = (_PublicHTTP, _PublicHTTPS) if public_only else (web.HTTPHandler, web.HTTPSHandler, web.ProxyHandler)
+    usual = (web.HTTPRedirectHandler, web.HTTPDefaultErrorHandler, web.HTTPErrorProcessor, web.UnknownHandler)
+    opener = web.OpenerDirector()  # built by hand, since the usual one also follows a redirect to ftp://
+    for handler in (*openers, *usual):
+        opener.add_handler(handler())
     deadline, data = time.monotonic() + _SECONDS, bytearray()
     with opener.open(urllib.request.Request(url, headers={"User-Agent": "tertulia"}), timeout=_SECONDS) as response:
         while len(data) < limit and (piece := response.read1(2**16)):
@@ -35,11 +30,13 @@ def download(url: str, limit: int, public_only: bool) -> bytes:
 
 
 def _connect(address: tuple[str, int], timeout: float, _source: object = None) -> socket.socket:
-    """Connects to the very address that it checked, on each redirect too, so a name cannot change in between."""
-    found = [str(info[4][0]) for info in socket.getaddrinfo(*address, type=socket.SOCK_STREAM)]
-    if not all(map(is_public, found)):
+    """Every connection is checked, a redirect's too."""
+    host, port = address
+    if not addresses.are_public(found := addresses.resolve(host, port)):
         raise PermissionError("its address is not on the public internet")
-    return socket.create_connection((found[0], address[1]), timeout)
+    connection = addresses.connect(found, port)
+    connection.settimeout(timeout)
+    return connection
 
 
 def _guarded(kind: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
