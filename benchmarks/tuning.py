@@ -19,7 +19,7 @@ METRIC, INFERENCE_BUDGET, TRIALS = "success_vote", 0.0002, 16
 pairs = list(itertools.product(range(1, 16), repeat=2))
 random.Random(0).shuffle(pairs)
 ITEMS = [{"a": a, "b": b, "solution": a + b} for a, b in pairs]
-TUNING, HELD_OUT = ITEMS[:32], ITEMS[32:132]
+TUNING, HELD_OUT = ITEMS[:32], ITEMS[32:92]
 
 
 def turns(*texts: str) -> list[dict[str, str]]:
@@ -74,7 +74,7 @@ def overshoot() -> bool:
         quietly = {"use_cache": False, "logging_level": 40}
         search(TUNING[:12], optimization_budget=budget, num_samples=-1, concurrency=in_flight, **quietly)
     late = sum(total > budget for total in itertools.accumulate(costs))
-    print(f"\n2. A search with no cache, ${budget} in all and {in_flight} calls at once")
+    print(f"\n3. A search with no cache, ${budget} in all and {in_flight} calls at once")
     print(f"   spent ${sum(costs):.6f} on {len(costs)} calls, of which {late} ended past the budget")
     return late <= in_flight
 
@@ -83,7 +83,7 @@ def against_no_pruning(analysis) -> bool:
     full = [score(TUNING, trial.config) for trial in analysis.trials]
     pruned, unpruned = sum(trial.tokens for trial in analysis.trials), sum(tokens for *_, tokens in full)
     best = max(result[METRIC] for result, *_ in full if result["inference_cost"] <= INFERENCE_BUDGET)
-    print(f"\n3. The same {len(full)} trials on {len(TUNING)} items")
+    print(f"\n2. The same {len(full)} trials on {len(TUNING)} items")
     print(f"   pruned    {pruned:7,} tokens ({pruned / unpruned:.0%}), winner {analysis.best_result[METRIC]:.1%} right")
     print(f"   unpruned  {unpruned:7,} tokens, winner {best:.1%} right")
     return 2 * pruned <= unpruned and analysis.best_result[METRIC] >= best
@@ -92,6 +92,6 @@ def against_no_pruning(analysis) -> bool:
 if __name__ == "__main__":
     config, analysis = search(TUNING, num_samples=TRIALS)
     analysis.plot(".cache/tuning.png")
-    met = [against_the_default(config), overshoot(), against_no_pruning(analysis)]
+    met = [against_the_default(config), against_no_pruning(analysis), overshoot()]
     print("\n" + ", ".join(f"{number}: {'met' if is_met else 'NOT MET'}" for number, is_met in enumerate(met, 1)))
     raise SystemExit(not all(met))

@@ -66,6 +66,11 @@ def test_the_least_wins_in_min_mode_and_the_cheaper_wins_a_tie(settings):
     assert (config["prompt"], config["max_tokens"], len(analysis.trials)) == ("poor {number}", 10, 4)
 
 
+def test_a_dearer_trial_with_the_same_scores_stops_halfway(settings):
+    _, analysis = ChatCompletion.tune(**settings | PINNED | {"n": tune.choice([1, 2])})
+    assert statuses(analysis) == [("finished", 16), ("outscored", 8)]
+
+
 def test_the_default_space_is_searched_within_the_inference_budget(server, settings):
     config, analysis = ChatCompletion.tune(
         **settings | {"prompt": "fair {number}", "num_samples": 12}, inference_budget=2

@@ -40,7 +40,7 @@ class Search:
             for point in islice(searcher, None if num_samples == -1 else num_samples):
                 trial = Trial(secrets.masked(formatting(space.config(point), [])), secrets.masked(space.varied(point)))
                 trials.append(trial)
-                self._show(f"Trial {len(trials)}: {_spelled(trial.varied)}\n  items:", end="")
+                self._show(f"Trial {len(trials)}: {_spelled(trial.varied, point)}\n  items:", end="")
                 await judge.run(trial, self._make_asker(trial.config), lambda items: self._show(f" {items}", end=""))
                 self._report(len(trials), trial)
                 if judge.is_spent() or [t.status for t in trials[-_MOST_REFUSALS:]] == ["refused"] * _MOST_REFUSALS:
@@ -104,12 +104,13 @@ def _name(value: Any) -> str:
     return getattr(value, "__name__", None) or repr(value)
 
 
-def _spelled(settings: Json) -> str:
-    def short(value: Any) -> str:
+def _spelled(settings: Json, point: Json) -> str:
+    def short(key: str, value: Any) -> str:
         text = f"{value:.2f}" if isinstance(value, float) else _name(value)
-        return text if len(text) <= 50 else f"{text[:23]}...{text[-24:]}"
+        is_unreadable = len(text) > 50 or text == "<lambda>"
+        return f"{key}[{point[key]}]" if is_unreadable and key in point else f"{key}={text}"  # its place in the list
 
-    return ", ".join(f"{key}={short(value)}" for key, value in sorted(settings.items())) or "the settings as given"
+    return ", ".join(short(key, settings[key]) for key in sorted(settings)) or "the settings as given"
 
 
 def _why_no_winner(trials: list[Trial], judge: Judge) -> str:

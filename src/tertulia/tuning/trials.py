@@ -109,7 +109,7 @@ class Judge:
             on_round(trial.items)
             if self._is_too_costly([item.cost for item in scored]):
                 return "too costly"
-            if self.best and trial.items < len(self.items) and at_least(self._behind(trial), len(self.items)) > 0:
+            if self._is_outscored(trial):
                 return "outscored"
         return "finished"
 
@@ -125,6 +125,15 @@ class Judge:
     def _is_too_costly(self, costs: list[float]) -> bool:
         certain = sum(costs) / len(self.items)
         return max(certain, at_least(costs, len(self.items))) > self.inference_budget * (1 + 1e-9)
+
+    def _is_outscored(self, trial: Trial) -> bool:
+        if self.best is None or trial.items == len(self.items):
+            return False
+        behind = self._behind(trial)
+        # No bound ever settles an exact tie, which is common near the best config and which the cheaper one wins.
+        is_long_tie = not any(behind) and trial.items >= max(2 * FIRST_ROUND, len(self.items) / 2)
+        is_dearer = trial.result["inference_cost"] > self.best.result["inference_cost"] * (1 + 1e-9)
+        return (is_long_tie and is_dearer) or at_least(behind, len(self.items)) > 0
 
     def _behind(self, trial: Trial) -> list[float]:
         """Item by item against the best, so that hard items count against nobody."""
