@@ -218,6 +218,11 @@ def emit(event: Event) -> None:
         subscriber(event)
 
 
+def muted_if(silent: bool | None) -> bound[bool]:
+    """Silence a `with` block. Nothing inside a silent block can lift that."""
+    return bound(muted, bool(silent) or muted.get())
+
+
 @contextmanager
 def subscribe(subscriber: Subscriber, *, tokens: bool = False) -> Iterator[None]:
     """Hear what this thread or task does, and whatever it starts. `tokens=True` makes replies stream.

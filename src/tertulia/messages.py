@@ -1,7 +1,7 @@
 """Messages are OpenAI-style dicts. Stored ones also know where they came from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -75,6 +75,11 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list) else value
 
 
+def copied(messages: list[Json]) -> list[Json]:
+    """For users' code, which may change them in place."""
+    return [Message.of(plain(message), origin_of(message)) for message in messages]
+
+
 def content_str(content: Any) -> str:
     """The text of a message's content; an image reads `<image>`."""
     if content is None or isinstance(content, str):
@@ -110,6 +115,46 @@ def spelled_out(message: Mapping[str, Any]) -> str:
     """A message as text alone, its calls included."""
     calls = [f"[calls {call.get('name')}({call.get('arguments') or ''})]" for call in calls_in(message)]
     return "\n".join(filter(None, [text_of(message), *calls]))
+
+
+def turn_starts(messages: list[Json]) -> Iterator[int]:
+    """Where each turn begins, newest first. A call, its results and whatever lies between them are one turn."""
+    start = len(messages)
+    for index in reversed(range(len(messages))):
+        start = min(start, _call_answered_by(messages, index))
+        if start == index:
+            yield index
+
+
+def _call_answered_by(messages: list[Json], index: int) -> int:
+    """The place of the earliest call that this message answers; its own if it is no result."""
+    message = messages[index]
+    if not message.get("tool_responses") and message.get("role") not in ("tool", "function"):
+        return index
+    owed = {result.get("tool_call_id") for result in message.get("tool_responses") or [message]}
+    found = max(index - 1, 0)  # a result whose call is lost does not open a history either
+    for earlier in reversed(range(index)):
+        made = {call.get("id") for call in messages[earlier].get("tool_calls") or ()}
+        if messages[earlier].get("function_call"):
+            made.add(None)
+        if owed & made:
+            found, owed = earlier, owed - made
+            if not owed:
+                break
+    return found
+
+
+def first_turn_end(messages: list[Json]) -> int:
+    if messages and calls_in(messages[0]):
+        return min(filter(None, turn_starts(messages)), default=len(messages))
+    return min(1, len(messages))
+
+
+def start_of_last(messages: list[Json], count: int) -> int:
+    """Where the last `count` messages begin, or earlier rather than part a result from its call."""
+    if count <= 0:
+        return len(messages)
+    return next((start for start in turn_starts(messages) if len(messages) - start >= count), 0)
 
 
 def closes_with_terminate(text: str) -> bool:

@@ -94,6 +94,15 @@ def test_clear_history_never_orphans_a_result():
     assert (said(user.chat_messages[one]), said(user.chat_messages[two])) == ([], ["x", "x"])
 
 
+def test_clear_history_keeps_a_call_whose_results_came_one_by_one():
+    user, other = proxy(), proxy("other")
+    results = [{"role": "tool", "tool_call_id": id, "content": id} for id in ("c1", "c2")]
+    for message in ("a", {"tool_calls": [CALL, {**CALL, "id": "c2"}]}, *results):
+        user.send(message, other)
+    user.clear_history(nr_messages_to_preserve=1)
+    assert said(user.chat_messages[other]) == [None, "c1", "c2"]
+
+
 def test_an_agent_can_start_from_another_ones_history(server, bot, call):
     user, first = proxy(), bot("TERMINATE")
     call(user.initiate_chat, first, message="My name is Ada.")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autogen import token_count_utils as utils
-from tertulia.context.tokens import first_tokens
+from tertulia.models.estimates import first_tokens
 
 
 @pytest.mark.parametrize("model", ["gpt-4", "gpt-4o", "my-own/llama-99", ""])

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support import proxy, said
 
 from tertulia import AssistantAgent, ConversableAgent, GroupChat, GroupChatManager, InMemoryCache
-from tertulia.context.tokens import body_tokens
 from tertulia.messages import Message, Origin
+from tertulia.models.estimates import body_tokens
 from tertulia.testing import ScriptedModel
 
 

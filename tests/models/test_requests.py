@@ -2,6 +2,8 @@
 
 import copy
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import openai
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 from support import Refuse, proxy, said, unacceptable
 
 from autogen import AssistantAgent, GroupChat, GroupChatManager, OpenAIWrapper, Team, events
+from tertulia.context.tokens import count_token
 from tertulia.testing import Call, ScriptedModel
 
 IDS, TEXT = st.sampled_from("123"), st.sampled_from(["", " ", "x", None])
@@ -107,6 +110,31 @@ def test_overflow_keeps_the_task_that_is_not_the_first_message(small):
     team = Team(proxy(function_map={"f": lambda: "x" * 900}), agent)
     assert [team.ask(text).text for text in ("Hi.", "The task.")] == ["Hello.", "Done."]
     assert "The task." in small.prompt("n")
+
+
+def test_a_slow_call_does_not_undo_what_others_learned_meanwhile(small):
+    def slowly(request):
+        arrived.set()
+        return str(release.wait(60))
+
+    arrived, release = threading.Event(), threading.Event()
+    small.rules.append(lambda request: "ann" in [m.get("name") for m in request["messages"]] and "Unknown field: name")
+    client = OpenAIWrapper(**small.model("m", slowly, then="ok"))
+    history = [{"content": "x" * 900, "name": "ann"}] * 9
+    with ThreadPoolExecutor() as pool:
+        pool.submit(client.create, messages=[{"content": "q"}])
+        arrived.wait(60)
+        client.create(messages=history)
+        release.set()
+    small.requests.clear()
+    client.create(messages=history)
+    assert len(small.requests) == 1
+
+
+def test_usage_that_no_server_reports_is_estimated_as_count_token_does():
+    messages = [{"role": "user", "content": "请把这段话翻译成英文" * 50}]
+    usage = OpenAIWrapper(**ScriptedModel("好的" * 100).llm_config).create(messages=messages).usage
+    assert (usage.prompt_tokens, usage.completion_tokens) == (count_token(messages), count_token("好的" * 100))
 
 
 def test_a_task_that_cannot_fit_is_a_clear_error(small, call):

@@ -65,7 +65,7 @@ class Chat:
         with ExitStack() as stack:
             stack.enter_context(await seats.take(self.sender, self.recipient))
             stack.enter_context(_bridge.bound(current_chat, self))
-            stack.enter_context(_bridge.bound(events.muted, self.silent or events.muted.get()))
+            stack.enter_context(events.muted_if(self.silent))
             stack.enter_context(events.subscribe(self._count))
             meter = stack.enter_context(Meter(self.budget).running()) if self.budget else None
             events.emit(events.ChatStarted(self.sender.name, self.recipient.name))

@@ -69,7 +69,7 @@ async def send(
 
     if request_reply is False:
         return await talk()
-    with _bridge.bound(events.muted, bool(silent) or events.muted.get()):
+    with events.muted_if(silent):
         return await in_a_chat(self, recipient, talk, message)
 
 

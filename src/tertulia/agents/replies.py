@@ -12,7 +12,7 @@ from tertulia.agents.chat import current_chat
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
 from tertulia.errors import SenderRequired
-from tertulia.messages import Json, Message, Source, origin_of, plain
+from tertulia.messages import Json, Message, Source, copied, origin_of
 
 Reply = str | Json | None
 Verdict = tuple[bool, Reply]  # whether it is final, and the reply
@@ -205,7 +205,7 @@ async def _after_hooks(agent: AgentState, stored: list[Json]) -> list[Json]:
         return stored
     # A hook that is marked `copies` changes nothing in place, which saves copying a long history at every turn.
     is_safe = not on_last and all(getattr(hook, "copies", False) for hook in on_all)
-    messages: list[Json] = stored if is_safe else [Message.of(plain(m), origin_of(m)) for m in stored]
+    messages: list[Json] = stored if is_safe else copied(stored)
     last = messages[-1]
     content = last.get("content")
     if isinstance(content, str | list) and content != "exit" and not last.keys() & {"function_call", "context"}:

@@ -10,7 +10,7 @@ from tertulia.agents.chat import current_chat
 from tertulia.agents.protocol import Agent
 from tertulia.errors import ConfigError
 from tertulia.io import IOStream, printable
-from tertulia.messages import TERMINATE, Json, text_of
+from tertulia.messages import TERMINATE, Json, start_of_last, text_of
 from tertulia.models.cache import AbstractCache
 from tertulia.models.llm_config import LLMConfig
 from tertulia.models.providers.custom import ModelClient
@@ -194,7 +194,7 @@ class AgentState:
             self._oai_messages[recipient].clear()
         elif nr_messages_to_preserve:
             for history in self._oai_messages.values():
-                keep_last(history, nr_messages_to_preserve)
+                del history[: start_of_last(history, nr_messages_to_preserve)]
         else:
             self._oai_messages.clear()
 
@@ -245,14 +245,6 @@ class AgentState:
             self.reply_at_receive.clear()
         else:
             self.reply_at_receive[sender] = False
-
-
-def keep_last(history: list[Json], count: int) -> None:
-    """Drop all but the last messages, and keep one more rather than part a result from its call."""
-    start = max(0, len(history) - count)
-    if 0 < start < len(history) and (history[start].get("tool_responses") or history[start].get("role") == "function"):
-        start -= 1
-    del history[:start]
 
 
 def everyone(*agents: Any) -> list[AgentState]:

@@ -12,7 +12,18 @@ from tertulia.agents.presets import AssistantAgent
 from tertulia.agents.state import AgentState
 from tertulia.context import history, tokens
 from tertulia.errors import ConfigError
-from tertulia.messages import Json, Message, Origin, calls_in, origin_of, spelled_out, text_of
+from tertulia.messages import (
+    Json,
+    Message,
+    Origin,
+    calls_in,
+    copied,
+    first_turn_end,
+    origin_of,
+    spelled_out,
+    start_of_last,
+    text_of,
+)
 from tertulia.models.entry import Call
 from tertulia.models.overflow import share_that_fits
 
@@ -103,7 +114,7 @@ class CompressibleAgent(AssistantAgent):
         return int(trigger * tokens.get_max_token_limit(model) if is_share else trigger)
 
     async def _customised(self, messages: list[Json]) -> Rewrite | None:
-        succeeded, shorter = await _bridge.call(self.compress_config["compress_function"], history.copied(messages))
+        succeeded, shorter = await _bridge.call(self.compress_config["compress_function"], copied(messages))
         return (lambda _: list(shorter)) if succeeded and shorter else None
 
     async def _summarised(self, messages: list[Json], limit: int) -> Rewrite | None:
@@ -147,9 +158,8 @@ class CompressibleAgent(AssistantAgent):
 
 def _middle(messages: list[Json], keep: int) -> slice:
     """All but the first turn and at least the last `keep` messages."""
-    head = history.first_turn_end(messages)
-    starts = (start for start in history.turn_starts(messages) if len(messages) - start >= keep)
-    return slice(head, max(head, next(starts, 0) if keep else len(messages)))
+    head = first_turn_end(messages)
+    return slice(head, max(head, start_of_last(messages, keep)))
 
 
 def _spliced(summary: Json, keep: int, messages: list[Json]) -> list[Json]:

@@ -1,48 +1,10 @@
-"""Where a history may be cut, and how a message is rewritten without touching the original."""
+"""How a message is rewritten without touching the original."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from tertulia.errors import ConfigError
-from tertulia.messages import Json, Message, origin_of, plain
-
-
-def turn_starts(messages: list[Json]) -> Iterator[int]:
-    """Where each turn begins, newest first. A call, its results and whatever lies between them are one turn."""
-    start = len(messages)
-    for index in reversed(range(len(messages))):
-        start = min(start, _call_answered_by(messages, index))
-        if start == index:
-            yield index
-
-
-def _call_answered_by(messages: list[Json], index: int) -> int:
-    """The place of the earliest call that this message answers; its own if it is no result."""
-    message = messages[index]
-    if not message.get("tool_responses") and message.get("role") not in ("tool", "function"):
-        return index
-    owed = {result.get("tool_call_id") for result in message.get("tool_responses") or [message]}
-    found = max(index - 1, 0)  # a result whose call is lost does not open a history either
-    for earlier in reversed(range(index)):
-        made = {call.get("id") for call in messages[earlier].get("tool_calls") or ()}
-        if messages[earlier].get("function_call"):
-            made.add(None)
-        if owed & made:
-            found, owed = earlier, owed - made
-            if not owed:
-                break
-    return found
-
-
-def first_turn_end(messages: list[Json]) -> int:
-    if messages and (messages[0].get("tool_calls") or messages[0].get("function_call")):
-        return min(filter(None, turn_starts(messages)), default=len(messages))
-    return min(1, len(messages))
-
-
-def copied(messages: list[Json]) -> list[Json]:
-    """For users' code, which may change them in place."""
-    return [Message.of(plain(message), origin_of(message)) for message in messages]
+from tertulia.messages import Json, Message, origin_of
 
 
 def changed(message: Json, **fields: Any) -> Json:

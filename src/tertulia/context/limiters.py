@@ -7,7 +7,8 @@ from typing import Any
 from tertulia._bridge import nonblocking
 from tertulia.context import history, tokens
 from tertulia.errors import ConfigError
-from tertulia.messages import Json
+from tertulia.messages import Json, first_turn_end, turn_starts
+from tertulia.models.estimates import body_tokens, first_tokens, text_tokens
 
 
 class MessageHistoryLimiter:
@@ -21,8 +22,8 @@ class MessageHistoryLimiter:
     def apply_transform(self, messages: list[Json]) -> list[Json]:
         if self._max_messages is None or len(messages) <= self._max_messages:
             return list(messages)
-        head = history.first_turn_end(messages) if self._keep_first_message else 0
-        starts = history.turn_starts(messages)
+        head = first_turn_end(messages) if self._keep_first_message else 0
+        starts = turn_starts(messages)
         start = next(starts)
         for earlier in starts:
             if head + len(messages) - earlier > self._max_messages:
@@ -68,10 +69,10 @@ class MessageTokenLimiter:
             return [history.with_contents(m, cut) if self._is_chosen(m) else m for m in messages]
         kept: list[Json] = []
         room, end = self._total, len(messages)
-        for start in history.turn_starts(messages):
+        for start in turn_starts(messages):
             turn, end = messages[start:end], start
             sizes = [_text_size(c) for m in turn if self._is_chosen(m) for c in history.contents_of(m)]
-            room -= sum(map(tokens.body_tokens, turn)) - sum(sizes)  # what cannot be cut
+            room -= sum(map(body_tokens, turn)) - sum(sizes)  # what cannot be cut
             cap = _fair_share(sizes, room, self._each)
             is_last = room < sum(min(size, self._each) for size in sizes)
             if is_last and kept and cap == 0:
@@ -102,18 +103,18 @@ def _fair_share(sizes: list[int], room: int, most: int) -> int:
 
 def _text_size(content: Any) -> int:
     if isinstance(content, list):
-        return sum(tokens.text_tokens(part.get("text", "")) for part in content)
-    return tokens.text_tokens(content) if isinstance(content, str) else 0
+        return sum(text_tokens(part.get("text", "")) for part in content)
+    return text_tokens(content) if isinstance(content, str) else 0
 
 
 def _cut(count: int, content: Any) -> Any:
     if isinstance(content, str):
-        return tokens.first_tokens(content, count)
+        return first_tokens(content, count)
     parts = []
     for part in content:
         if "text" not in part:
             parts.append(part)
-        elif text := tokens.first_tokens(part["text"], count):
+        elif text := first_tokens(part["text"], count):
             parts.append({**part, "text": text})
-            count -= tokens.text_tokens(text)
+            count -= text_tokens(text)
     return parts

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 from tertulia import _bridge, events
 from tertulia.agents import replies
-from tertulia.context import history, limiters, rewriters
+from tertulia.context import limiters, rewriters
 from tertulia.errors import ConfigError
-from tertulia.messages import Json
+from tertulia.messages import Json, copied
 
 _HOOK = "process_all_messages_before_reply"
 _OURS = (limiters.__name__, rewriters.__name__)  # their transforms change nothing in place, so need no copy
@@ -39,7 +39,7 @@ class TransformMessages:
         aside = 1 if messages and messages[0].get("role") == "system" else 0
         system, before = messages[:aside], messages[aside:]
         for transform in self._transforms:
-            given = before if type(transform).__module__ in _OURS else history.copied(before)
+            given = before if type(transform).__module__ in _OURS else copied(before)
             after = await _bridge.call(transform.apply_transform, given)
             if not isinstance(after, list):
                 raise TypeError(f"{type(transform).__name__}.apply_transform must return a list, not {after!r}.")
@@ -62,7 +62,7 @@ class _Attachment:
     async def _hook(self, messages: list[Json]) -> list[Json]:
         if self.is_first:  # so that no cut hides a TERMINATE, or breaks code that is about to run
             replies.turn_of(self.agent).heard = messages
-        with _bridge.bound(events.muted, bool(self.agent.silent) or events.muted.get()):
+        with events.muted_if(self.agent.silent):
             view: list[Json] = await _bridge.inline(self.transforms._transform_messages, list(messages))
         return view
 

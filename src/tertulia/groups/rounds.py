@@ -7,7 +7,6 @@ from tertulia import _bridge, events
 from tertulia.agents import replies
 from tertulia.agents.chat import Chat, current_chat, in_a_chat
 from tertulia.agents.delivery import Letter, post
-from tertulia.agents.state import keep_last
 from tertulia.agents.termination import is_termination
 from tertulia.errors import NoEligibleSpeaker
 from tertulia.groups import rules
@@ -15,7 +14,7 @@ from tertulia.groups.groupchat import GroupChat
 from tertulia.groups.handoff import Handoff
 from tertulia.groups.selection import Choice
 from tertulia.groups.selector import PersonEnded
-from tertulia.messages import Json, Message, Origin, as_dict, origin_of, text_of
+from tertulia.messages import Json, Message, Origin, as_dict, origin_of, start_of_last, text_of
 
 if TYPE_CHECKING:
     from tertulia.groups.manager import GroupChatManager
@@ -33,7 +32,7 @@ async def run_chat(
         chat = current_chat.get()
         assert chat is not None
         chat.members = group.agents
-        with _bridge.bound(events.muted, self._silent or events.muted.get()):
+        with events.muted_if(self._silent):
             chat.stop(await _rounds(self, group, chat, opening, sender or self))
 
     await in_a_chat(sender or self, self, talk)
@@ -128,7 +127,7 @@ def _obey_clear_history(group: GroupChat, reply: Json) -> Json:
         return reply
     name, keep = command[1], int(command[2] or 0) or int("tool_responses" in reply)  # results need their call
     if name is None:
-        keep_last(group.messages, keep)
+        del group.messages[: start_of_last(group.messages, keep)]
     for agent in group.agents:
         if name is None or agent.name.lower() == name.lower():
             agent.clear_history(nr_messages_to_preserve=keep)

@@ -9,8 +9,8 @@ from functools import cached_property, partial
 
 from tertulia import _bridge, effects, events
 from tertulia.errors import ModelError
-from tertulia.messages import Json, origin_of, text_of
-from tertulia.models import overflow, providers, quirks
+from tertulia.messages import Json
+from tertulia.models import estimates, overflow, providers, quirks
 from tertulia.models.cache import AbstractCache, cache_key
 from tertulia.models.failures import explained
 from tertulia.models.providers.custom import Custom
@@ -85,7 +85,7 @@ class Entry:
         known, room = quirks.learned.get(server, frozenset()), self._room
         whole = request.get("messages", [])
         while True:
-            kept = whole if room == math.inf else _fitted(whole, room, call)
+            kept = whole if room == math.inf else overflow.trimmed(whole, room, call.history)
             body = {**request, **ours, "messages": kept} if whole else {**request, **ours}
             body = quirks.adapted(body, known, ours) if known else body
             try:
@@ -94,15 +94,17 @@ class Entry:
             except Exception as error:
                 if share := overflow.share_that_fits(error):
                     room = overflow.size(kept) * share
-                    if len(_fitted(whole, room, call)) < len(kept):
+                    if len(overflow.trimmed(whole, room, call.history)) < len(kept):
                         continue
                 elif quirk := quirks.diagnose(error, body, known, ours):
                     known |= {quirk}
                     continue
                 failure = explained(error, f"{self.label} ({self.model} at {server[0]})", self.settings)
             raise failure from None  # outside the handler, so that no unscrubbed error rides along
-        # Only what worked is remembered.
-        quirks.learned[server], self._room = known, room
+        # Only what worked is remembered, beside what other calls have learned meanwhile.
+        if known:
+            quirks.learned[server] = known | quirks.learned.get(server, frozenset())
+        self._room = min(room, self._room)
         if len(kept) < len(whole):
             events.emit(events.ContextTrimmed(call.agent, self.model, len(whole) - len(kept)))
         return response
@@ -119,7 +121,7 @@ class Entry:
         if not isinstance(response, dict) or not response.get("choices"):
             raise _no_choices(response, body)
         if not response.get("usage"):
-            response["usage"] = _estimated_usage(body, response)
+            response["usage"] = estimates.usage_of(body, response)
         return response
 
     async def _keep_pace(self, per_second: float) -> None:
@@ -138,17 +140,6 @@ class Entry:
 
 def _since(started: float) -> float:
     return time.perf_counter() - started
-
-
-def _fitted(messages: list[Json], room: float, call: Call) -> list[Json]:
-    task = next((text_of(m) for m in reversed(call.history) if origin_of(m).source == "opening"), "")
-    pinned = [m for m in messages if m["role"] == "user" and text_of(m) == task][-1:]
-    kept = overflow.trimmed(messages, room)
-    if any(message is one for message in kept for one in pinned):
-        return kept
-    # After introductions or earlier turns, the task is not the first message.
-    wanted = {*map(id, overflow.trimmed(messages, room - overflow.size(pinned))), *map(id, pinned)}
-    return [message for message in messages if id(message) in wanted]
 
 
 def _additions(request: Json, call: Call) -> Json:
@@ -172,11 +163,3 @@ def _no_choices(response: object, body: Json) -> ModelError:
         return error
     said = response.get("error") if isinstance(response, dict) else None
     return ModelError(f"The answer has no choices: {said}" if said else "The answer has no choices. Check base_url.")
-
-
-def _estimated_usage(body: Json, response: Json) -> Json:
-    """For servers that report none: about four characters make a token."""
-    prompt = (overflow.size(body.get("messages", [])) + len(str(body.get("prompt", body.get("tools", ""))))) // 4
-    replies = [choice.get("message") or {"content": choice.get("text")} for choice in response["choices"]]
-    completion = overflow.size(replies) // 4
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}

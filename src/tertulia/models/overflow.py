@@ -1,9 +1,10 @@
 """Recognising a request that is too long, and shortening it."""
 
 import re
+from collections.abc import Sequence
 
 from tertulia.errors import ContextOverflow
-from tertulia.messages import Json, spelled_out
+from tertulia.messages import Json, first_turn_end, origin_of, spelled_out, text_of, turn_starts
 
 _SIGN = re.compile(
     r"context.?(length|window|size|limit)|(prompt|input|request) (is )?too (long|large)|too many (input )?tokens"
@@ -36,22 +37,27 @@ def size(messages: list[Json]) -> int:
     return sum(len(spelled_out(message)) + 24 for message in messages)
 
 
-def trimmed(messages: list[Json], room: float) -> list[Json]:
-    """The system message, the task, the last turn and as many turns before it as there is room for."""
-    task = next((i for i, message in enumerate(messages) if message["role"] not in ("system", "developer")), 0)
-    head = task + 1
-    while head < len(messages) and _is_result(messages[head]):
-        head += 1
-    room -= size(messages[:head])
-    start = len(messages)
-    for index in range(len(messages) - 1, head - 1, -1):
-        room -= size([messages[index]])
-        if room < 0 and start < len(messages):
+def trimmed(messages: list[Json], room: float, history: Sequence[Json]) -> list[Json]:
+    """The system message, the first turn, the task, the last turn and as many before that as there is room for."""
+    kept = _both_ends(messages, room)
+    # After introductions or earlier turns, the task is not the first message but the latest opening one.
+    opening = next((text_of(m) for m in reversed(history) if origin_of(m).source == "opening"), "")
+    task = next((m for m in reversed(messages) if m["role"] == "user" and text_of(m) == opening), None)
+    if task is None or any(message is task for message in kept):
+        return kept
+    wanted = {id(message) for message in (task, *_both_ends(messages, room - size([task])))}
+    return [message for message in messages if id(message) in wanted]
+
+
+def _both_ends(messages: list[Json], room: float) -> list[Json]:
+    first = next((i for i, message in enumerate(messages) if message["role"] not in ("system", "developer")), 0)
+    cut = first + first_turn_end(messages[first:])
+    head, rest = messages[:cut], messages[cut:]
+    room -= size(head)
+    end = len(rest)
+    for start in turn_starts(rest):
+        room -= size(rest[start:end])
+        if room < 0 and end < len(rest):
             break
-        if not _is_result(messages[index]):  # a result stays with its call
-            start = index
-    return messages[:head] + messages[start:]
-
-
-def _is_result(message: Json) -> bool:
-    return message["role"] in ("tool", "function")
+        end = start
+    return head + rest[end:]
