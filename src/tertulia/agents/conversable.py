@@ -11,6 +11,7 @@ from tertulia.agents import (
     delivery,
     model_replies,
     replies,
+    reply_registry,
     runs,
     sequences,
     termination,
@@ -51,7 +52,7 @@ class ConversableAgent(AgentState):
         for function in [functions] if callable(functions) else functions or ():
             self.register_for_llm(description=inspect.getdoc(function) or "")(function)
         code_replies.configure(self, code_execution_config)
-        own, built_in = ConversableAgent, replies.built_in
+        own, built_in = ConversableAgent, reply_registry.built_in
         self._reply_func_list += [
             *built_in(own.check_termination_and_human_reply, own.a_check_termination_and_human_reply),
             *built_in(own.generate_function_call_reply, own.a_generate_function_call_reply),
@@ -78,9 +79,9 @@ class ConversableAgent(AgentState):
 
     # Replies
     generate_reply, a_generate_reply = twins(replies.generate_reply)
-    register_reply = replies.register_reply
-    replace_reply_func = replies.replace_reply_func
-    register_hook = replies.register_hook
+    register_reply = reply_registry.register_reply
+    replace_reply_func = reply_registry.replace_reply_func
+    register_hook = reply_registry.register_hook
     check_termination_and_human_reply, a_check_termination_and_human_reply = twins(
         termination.check_termination_and_human_reply
     )

@@ -1,4 +1,4 @@
-"""Starting a chat, and summing it up."""
+"""Starting a chat, and running it to its end."""
 
 import inspect
 from collections.abc import Callable
@@ -6,20 +6,17 @@ from contextlib import suppress
 from typing import Any
 
 from tertulia import _bridge
-from tertulia.agents import replies
+from tertulia.agents import replies, reply_registry, summaries
 from tertulia.agents.budget import Budget
 from tertulia.agents.chat import Chat
 from tertulia.agents.delivery import Letter, post
-from tertulia.agents.model_replies import PLAIN_TEXT, cache_setting
 from tertulia.agents.result import ChatResult
 from tertulia.agents.state import AgentState, everyone
+from tertulia.agents.summaries import SummaryMethod
 from tertulia.agents.termination import ask_person
 from tertulia.errors import ConfigError, InvalidCarryOverType
-from tertulia.messages import TERMINATE, Json, Origin, origin_of, plain, text_of
+from tertulia.messages import Json, Origin, plain, text_of
 from tertulia.models.cache import AbstractCache
-from tertulia.models.entry import Call
-
-SummaryMethod = str | Callable[..., Any] | None
 
 
 async def initiate_chat(
@@ -43,7 +40,7 @@ async def initiate_chat(
     function of `(sender, recipient, summary_args)`, or None.
     """
     chat = Chat(self, recipient, bool(silent), cache, budget, is_capped=max_turns is not None)
-    return await converse(chat, message, kwargs, clear_history, max_turns, summary_method, summary_args or {})
+    return await converse(chat, message, kwargs, clear_history, max_turns, summary_method, summary_args)
 
 
 async def converse(
@@ -68,12 +65,9 @@ async def converse(
             is_cut_short = False
         finally:  # while the seat is still ours
             result.chat_history = plain(sender._oai_messages[recipient])
-            result.summary = _last_words(chat, is_cut_short) if summary_method else ""
-        if summary_method == "reflection_with_llm":
-            result.summary = await _reflection(chat, summary_args or {})
-        elif callable(summary_method):
-            arguments = {**(summary_args or {}), "cache": chat.cache}
-            result.summary = await _bridge.call(summary_method, sender, recipient, arguments)
+            result.summary = summaries.last_words(chat, is_cut_short) if summary_method else ""
+        if summary_method not in (None, "last_msg"):
+            result.summary = await summaries.written(chat, summary_method, summary_args or {})
 
     try:
         await chat.hold(talk)
@@ -90,14 +84,11 @@ def _check(chat: Chat, summary_method: SummaryMethod) -> None:
     """Refuse, before anything is spent, what would fail later."""
     if not hasattr(chat.recipient, "receive"):
         raise TypeError(f"The recipient must be an agent, not {type(chat.recipient).__name__}.")
-    if summary_method not in (None, "last_msg", "reflection_with_llm") and not callable(summary_method):
-        raise AssertionError('summary_method must be "last_msg", "reflection_with_llm", a function or None.')
-    if summary_method == "reflection_with_llm" and _summariser(chat) is None:
-        raise AssertionError('"reflection_with_llm" needs an llm_config on the sender or the recipient.')
+    summaries.check(chat, summary_method)
     if not _bridge.is_async():
         for agent in (chat.sender, chat.recipient):
             if isinstance(agent, AgentState):
-                replies.refuse_async_replies(agent)
+                reply_registry.refuse_async_replies(agent)
     if not isinstance(chat.budget, Budget | None):
         raise ConfigError(f"budget must be a Budget, such as Budget(usd=0.50), not {chat.budget!r}.")
     if chat.budget:
@@ -111,7 +102,7 @@ async def _exchange(chat: Chat, opening: Any, max_turns: int | None) -> None:
     if opening is None:
         return None
     letter = Letter(sender, opening, recipient, Origin("opening"), {"silent": chat.silent})
-    if max_turns is None:
+    if max_turns is None:  # each side replies as it receives, so this returns when the chat is over
         return await post(letter)
     for turns_left in reversed(range(max_turns)):
         await post(letter._replace(options={"request_reply": True, "silent": chat.silent}))
@@ -150,34 +141,8 @@ async def generate_init_message(self: AgentState, message: Json | str | None = N
 
 
 def carried(carryover: Any) -> list[Any]:
-    if not isinstance(carryover or [], str | list):
+    if not carryover:
+        return []
+    if not isinstance(carryover, str | list):
         raise InvalidCarryOverType(f"carryover must be a string or a list, not {type(carryover).__name__}.")
-    return [carryover] if carryover and isinstance(carryover, str) else carryover or []
-
-
-def _transcript(chat: Chat) -> list[Json]:
-    if isinstance(chat.recipient, AgentState):
-        return chat.recipient.chat_messages_for_summary(chat.sender)
-    transcript: list[Json] = chat.sender.chat_messages[chat.recipient]
-    return transcript
-
-
-def _last_words(chat: Chat, is_cut_short: bool) -> str:
-    transcript = _transcript(chat)
-    if is_cut_short:  # the work so far is the last thing that a model wrote, not the prod that followed it
-        transcript = [m for m in transcript if origin_of(m).source == "model" and m.get("content")] or transcript
-    return text_of(transcript[-1]).replace(TERMINATE, "") if transcript else ""
-
-
-def _summariser(chat: Chat) -> Any:
-    return next((agent for agent in (chat.recipient, chat.sender) if getattr(agent, "client", None)), None)
-
-
-async def _reflection(chat: Chat, arguments: Json) -> str:
-    prompt = arguments.get("summary_prompt") or chat.sender.DEFAULT_SUMMARY_PROMPT
-    if not isinstance(prompt, str):
-        raise ValueError(f"summary_prompt must be text, not {type(prompt).__name__}.")
-    agent = _summariser(chat)
-    messages = [*_transcript(chat), {"role": arguments.get("summary_role") or "user", "content": prompt}]
-    request = {"messages": messages, **PLAIN_TEXT, **cache_setting(agent)}
-    return text_of(await agent.client.reply(request, Call(agent.name, "summary")))
+    return [carryover] if isinstance(carryover, str) else carryover

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 from tertulia import _bridge, events
 from tertulia.agents import replies
 from tertulia.agents.chat import Chat, current_chat, in_a_chat
+from tertulia.agents.model_replies import filled_in
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
 from tertulia.agents.termination import closes_team_turn
 from tertulia.messages import Json, Message, Origin, as_dict, calls_in
-from tertulia.models.settings import instantiate
+
+QUIETLY = {"request_reply": False, "silent": True}
+"""The options of a letter that is only to be stored."""
 
 _KEPT = ("content", "function_call", "tool_calls", "tool_responses", "tool_call_id", "name", "context")
 
@@ -23,6 +26,9 @@ class Letter(NamedTuple):
     recipient: Any
     origin: Origin
     options: Json  # for `send`
+
+    def is_from(self, sender: object, to: object) -> bool:
+        return self.sender is sender and self.recipient is to
 
 
 @dataclass(slots=True)
@@ -58,10 +64,10 @@ async def send(
 ) -> None:
     """Store a message and hand it to the recipient. Returns when any back-and-forth that follows has ended."""
     exchange, options = _exchange.get(), {"request_reply": request_reply, "silent": silent}
-    if exchange and (queued := exchange.sending) and queued.sender is self and queued.recipient is recipient:
+    if exchange and (queued := exchange.sending) and queued.is_from(self, to=recipient):
         return await _hand_over(exchange, Letter(self, message, recipient, queued.origin, options))
 
-    async def talk() -> None:
+    async def talk() -> None:  # the letter is not from a queue: the program itself is sending
         exchange = _Exchange()
         with _bridge.bound(_exchange, exchange):
             await _hand_over(exchange, Letter(self, message, recipient, Origin(), options))
@@ -74,6 +80,7 @@ async def send(
 
 
 async def _hand_over(exchange: _Exchange, letter: Letter) -> None:
+    """Store the sender's copy, and call the recipient's `receive`."""
     sender, message, recipient, origin, options = letter
     for hook in replies.hooks_of(sender, "process_message_before_send"):
         message = await _bridge.inline(
@@ -96,13 +103,11 @@ async def _hand_over(exchange: _Exchange, letter: Letter) -> None:
 
 
 def _arrival(recipient: AgentState, sender: Agent) -> tuple[_Exchange, Letter] | None:
+    """None where the program has called `receive` itself."""
     exchange = _exchange.get()
-    letter = exchange.arriving if exchange else None
-    return (
-        (exchange, letter)
-        if exchange and letter and letter.sender is sender and letter.recipient is recipient
-        else None
-    )
+    if exchange and (letter := exchange.arriving) and letter.is_from(sender, to=recipient):
+        return exchange, letter
+    return None
 
 
 async def receive(
@@ -121,7 +126,10 @@ async def receive(
         turn = await replies.take_turn(self, messages=self._oai_messages[sender], sender=sender)
         if turn.reply is not None:
             letter = Letter(self, turn.reply, sender, Origin(turn.source), {"silent": silent})
-            arrival[0].queue.append(letter) if arrival else await post(letter)
+            if arrival:
+                arrival[0].queue.append(letter)  # `drain` sends it once this call has returned
+            else:
+                await post(letter)
         elif chat and chat.is_between(self, sender):
             chat.stop(turn.declined)
 
@@ -131,16 +139,17 @@ async def receive(
 def process_received_message(self: AgentState, message: Json | str, sender: Agent, silent: bool | None) -> None:
     arrival = _arrival(self, sender)
     self._oai_messages[sender].append(_stored(message, "user", sender.name, arrival[1].origin if arrival else Origin()))
-    own_wish = getattr(sender, "silent", None)
-    if not (silent or events.muted.get() if own_wish is None else own_wish):
+    is_silent = getattr(sender, "silent", None)  # the sender's own setting, if it has one, beats the chat's
+    if is_silent is None:
+        is_silent = silent or events.muted.get()
+    if not is_silent:
         self._print_received_message(message, sender)  # type: ignore[attr-defined]
 
 
 def print_received_message(self: AgentState, message: Json | str, sender: Agent) -> None:
     shown = as_dict(message)
     if "context" in shown:
-        formats = self.llm_config and self.llm_config.get("allow_format_str_template")
-        shown = {**shown, "content": instantiate(shown.get("content"), shown["context"], formats)}
+        shown = filled_in(self, shown)
     events.emit(events.MessageShown(sender.name, self.name, shown))
 
 

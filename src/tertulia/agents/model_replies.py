@@ -1,14 +1,15 @@
 """The reply that a model writes."""
 
 import json
-import re
+from typing import Any
 
 from tertulia.agents import replies
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
-from tertulia.messages import Json, text_of
+from tertulia.messages import Json, calls_in, text_of
 from tertulia.models.entry import Call
 from tertulia.models.settings import instantiate
+from tertulia.models.wire import safe_name
 from tertulia.models.wrapper import OpenAIWrapper
 
 PLAIN_TEXT = {"tools": None, "functions": None, "response_format": None}
@@ -31,10 +32,20 @@ async def generate_oai_reply(
         system = [{"role": "system", "content": f"{text_of(system[0])}\n\n{turn.brief.instruction}".strip()}]
     request = {"messages": [*system, *messages], **cache_setting(self)}
     if any("context" in message for message in messages):
-        request |= _templates_filled(self, request["messages"])
+        request["messages"] = [filled_in(self, message) for message in request["messages"]]
+        request |= {"context": messages[-1].get("context"), "allow_format_str_template": False}
     call = Call(self.name, visible=turn.brief.visible if turn.brief else str, history=messages)
-    reply, turn.source = _as_reply(await client.reply(request, call), len(messages)), "model"
+    reply = _as_reply(await client.reply(request, call), len(messages))
+    turn.source = "model"
     return reply is not None, reply
+
+
+async def ask_aside(
+    agent: Any, purpose: str, messages: list[Json], client: Any = None, wishes: Json | None = None
+) -> str:
+    """The text that answers a request of our own making, such as a summary, from the agent's model or `client`."""
+    request = {"messages": messages, **PLAIN_TEXT, **cache_setting(agent)}
+    return text_of(await (client or agent.client).reply(request, Call(agent.name, purpose, wishes or {})))
 
 
 def cache_setting(agent: AgentState) -> Json:
@@ -42,11 +53,10 @@ def cache_setting(agent: AgentState) -> Json:
     return {} if cache is None else {"cache": cache}
 
 
-def _templates_filled(agent: AgentState, messages: list[Json]) -> Json:
-    """Each message is filled in from its own context only, so braces in the others stay as they are."""
+def filled_in(agent: AgentState, message: Json) -> Json:
+    """A template is filled in from its own context only, so braces in other messages stay as they are."""
     formats = agent.llm_config and agent.llm_config.get("allow_format_str_template")
-    filled = [{**m, "content": instantiate(m.get("content"), m.get("context"), formats)} for m in messages]
-    return {"messages": filled, "context": messages[-1].get("context"), "allow_format_str_template": False}
+    return {**message, "content": instantiate(message.get("content"), message.get("context"), formats)}
 
 
 def _as_reply(message: Json, position: int) -> replies.Reply:
@@ -64,13 +74,12 @@ def _as_reply(message: Json, position: int) -> replies.Reply:
             }
             for i, call in enumerate(calls)
         ]
-    if len(reply) > 2:
+    if calls_in(reply):
         return reply
     content = reply["content"] if reply["content"] is not None else message.get("refusal")
     return {"content": content} if isinstance(content, list) else content
 
 
 def _named_safely(call: Json) -> Json:
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.get("name") or "unnamed")[:64]
-    arguments = call.get("arguments") or "{}"
+    name, arguments = safe_name(call.get("name") or "unnamed"), call.get("arguments") or "{}"
     return {**call, "name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}

@@ -8,9 +8,10 @@ from typing import Any
 from tertulia import _bridge, effects, events
 from tertulia.agents.budget import Budget
 from tertulia.agents.chat import Chat
-from tertulia.agents.conversation import SummaryMethod, converse
+from tertulia.agents.conversation import converse
 from tertulia.agents.result import ChatResult
 from tertulia.agents.run_events import RunEvent, Translator
+from tertulia.agents.summaries import SummaryMethod
 from tertulia.io import IOStream
 from tertulia.messages import Fields, Json
 from tertulia.models.cache import AbstractCache

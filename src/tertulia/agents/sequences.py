@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from tertulia import _bridge, effects, events
-from tertulia.agents import replies, seats
+from tertulia.agents import replies, reply_registry, seats
 from tertulia.agents.conversation import carried
 from tertulia.agents.protocol import Agent
 from tertulia.agents.result import ChatResult
@@ -132,7 +132,7 @@ class _NestedChats:
         results = [*(await _by_prerequisites(queue)).values()] if self.use_async else await _in_order(queue)
         return True, results[-1].summary
 
-    reply, a_reply = _bridge.twins(_reply)
+    reply = _bridge.twins(_reply)[0]
 
 
 def register_nested_chats(
@@ -151,5 +151,7 @@ def register_nested_chats(
     if use_async:
         _sorted(chat_queue)
     nested = _NestedChats(chat_queue, own if callable(own) else None, bool(use_async))
-    replies.register_reply(self, trigger, nested.reply, position, kwargs.get("config"), kwargs.get("reset_config"))
+    reply_registry.register_reply(
+        self, trigger, nested.reply, position, kwargs.get("config"), kwargs.get("reset_config")
+    )
     self._consulted += [entry[role] for entry in chat_queue for role in ("sender", "recipient") if entry.get(role)]

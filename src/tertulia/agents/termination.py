@@ -32,23 +32,30 @@ async def check_termination_and_human_reply(
     """Stop on a termination message or at the reply limit, and let the person answer where the input mode says so."""
     turn = replies.turn_of(self)
     messages = turn.heard or replies.history(self, messages, sender)
-    last, mode, counter = messages[-1] if messages else {}, self.human_input_mode, self._consecutive_auto_reply_counter
-    if is_answered := replies.has_the_floor_back(self) and not _has_work(self, messages):
-        mode = "NEVER"  # the user's answer is the next `ask`
-    limit = self.max_consecutive_auto_reply(sender)
-    at_limit, is_over = counter[sender] >= limit, await is_termination(self, messages, sender)
-    asks = mode == "ALWAYS" or (mode == "TERMINATE" and (is_over or at_limit))
-    typed = await ask_person(self, _prompt(self, sender, is_over), spelled_out(last)) if asks else ""
-    if asks and not typed:
-        events.emit(events.InputSkipped(self.name))
+    last = messages[-1] if messages else {}
+    is_answered = replies.has_the_floor_back(self) and not _has_work(self, messages)
+    mode = "NEVER" if is_answered else self.human_input_mode  # a team's user answers with the next `ask`
+    counter, limit = self._consecutive_auto_reply_counter, self.max_consecutive_auto_reply(sender)
+    at_limit = counter[sender] >= limit
+    is_over = await is_termination(self, messages, sender)
 
-    is_exit = typed.strip().lower() == "exit"
-    if is_exit or (not typed and (is_over or (at_limit and not asks))):
-        counter[sender] = 0
-        turn.declined = "exit" if is_exit else "terminated" if is_over or is_answered else "max_auto_reply"
+    typed = ""
+    ending: events.StopReason | None = "terminated" if is_over else None
+    if mode == "ALWAYS" or (mode == "TERMINATE" and (is_over or at_limit)):
+        typed = await ask_person(self, _prompt(self, sender, is_over), spelled_out(last))
+        if typed:
+            ending = "exit" if typed.strip().lower() == "exit" else None
+        else:
+            events.emit(events.InputSkipped(self.name))
+    elif at_limit and not is_over:
+        ending = "terminated" if is_answered else "max_auto_reply"
+
+    if ending:
+        counter[sender], turn.declined = 0, ending
         return True, None
     if typed or limit == 0:
-        counter[sender], turn.source = 0, "person" if typed else "program"
+        counter[sender] = 0
+        turn.source = "person" if typed else "program"
         return True, _typed_reply(typed, last)
     counter[sender] += 1
     if mode != "NEVER":
@@ -69,7 +76,8 @@ async def is_termination(agent: AgentState, messages: list[Json], sender: Agent 
     is_strict = agent._hosts_group or (in_group and agent.client is not None)
     if is_strict or origin_of(last).source != "model":
         return is_exactly_terminate(last)
-    return closes_with_terminate(text_of(last)) and not _awaits_a_run(last, *([sender] if in_group else []), agent)
+    runners = (sender, agent) if in_group else (agent,)
+    return closes_with_terminate(text_of(last)) and not _awaits_a_run(last, *runners)
 
 
 def closes_team_turn(chat: Chat, message: Json) -> bool:

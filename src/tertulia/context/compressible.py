@@ -5,9 +5,8 @@ from functools import partial
 from typing import Any, Literal
 
 from tertulia import _bridge, events
-from tertulia.agents import replies
-from tertulia.agents.conversable import ConversableAgent
-from tertulia.agents.model_replies import PLAIN_TEXT, cache_setting
+from tertulia.agents import replies, reply_registry
+from tertulia.agents.model_replies import ask_aside
 from tertulia.agents.presets import AssistantAgent
 from tertulia.agents.state import AgentState
 from tertulia.context import history, tokens
@@ -24,7 +23,6 @@ from tertulia.messages import (
     start_of_last,
     text_of,
 )
-from tertulia.models.entry import Call
 from tertulia.models.overflow import share_that_fits
 
 Rewrite = Callable[[list[Json]], list[Json]]
@@ -67,9 +65,7 @@ class CompressibleAgent(AssistantAgent):
         self.compress_config: Any = _checked(compress_config, self.DEFAULT_COMPRESS_CONFIG)
         if self.compress_config and self.client is None:
             raise ConfigError(f"{name} has no model, so no window to fill. Give it an llm_config.")
-        functions = [entry["reply_func"] for entry in self._reply_func_list]
-        place = functions.index(ConversableAgent.a_generate_oai_reply)
-        self._reply_func_list[place:place] = replies.built_in(CompressibleAgent.on_oai_token_limit)
+        reply_registry.add_before_the_model(self, CompressibleAgent.on_oai_token_limit)
 
     async def _on_oai_token_limit(
         self, messages: list[Json] | None = None, sender: Any = None, config: Any = None
@@ -133,14 +129,12 @@ class CompressibleAgent(AssistantAgent):
 
     async def _notes_on(self, transcript: str, words: int) -> str:
         """One call if the server takes it. If not, the transcript is read in pieces, each with the notes so far."""
-        assert self.client is not None
         system = {"role": "system", "content": _INSTRUCTION.format(words=words)}
         notes, size = "", len(transcript)
         while transcript:
             text = (f"{_HEADING}{notes}\n\nIt went on:\n" if notes else "") + transcript[:size]
-            request = {"messages": [system, {"role": "user", "content": text}], **PLAIN_TEXT, **cache_setting(self)}
             try:
-                notes = text_of(await self.client.reply(request, Call(self.name, "compression"))).strip()
+                notes = (await ask_aside(self, "compression", [system, {"role": "user", "content": text}])).strip()
             except Exception as error:
                 if not share_that_fits(error) or size < 500:
                     raise

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tertulia._bridge import twins
-from tertulia.agents import replies
+from tertulia.agents import reply_registry
 from tertulia.agents.conversable import ConversableAgent
-from tertulia.agents.delivery import Letter, post
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
 from tertulia.errors import ConfigError
 from tertulia.groups import rounds
 from tertulia.groups.groupchat import GroupChat
-from tertulia.messages import Json, Message, Origin, calls_in, plain, text_of
+from tertulia.messages import Json, Origin, calls_in, plain, text_of
 
 
 class GroupChatManager(ConversableAgent):
@@ -42,7 +41,9 @@ class GroupChatManager(ConversableAgent):
         self._groupchat, self._silent = groupchat, silent
         self._last_speaker: Any = None
         self._resumed: set[Any] | None = None  # who has spoken in the turn that `resume` loaded
-        self._reply_func_list[:0] = replies.built_in(GroupChatManager.run_chat, GroupChatManager.a_run_chat, Agent)
+        self._reply_func_list[:0] = reply_registry.built_in(
+            GroupChatManager.run_chat, GroupChatManager.a_run_chat, Agent
+        )
 
     run_chat, a_run_chat = twins(rounds.run_chat)
 
@@ -103,10 +104,7 @@ class GroupChatManager(ConversableAgent):
         group.send_introductions, group._spoken = False, set()
         last_run = max((i for i, message in enumerate(loaded) if text_of(message).startswith("exitcode: ")), default=-1)
         for index, (message, author) in enumerate(zip(loaded[:-1], authors, strict=False)):
-            origin = Origin(code_ran=index <= last_run, announced=True)
-            if author is not self:
-                await post(Letter(author, message, self, origin, {"request_reply": False, "silent": True}))
-            await rounds.share(self, group, Message.of(message, origin), author)
+            await rounds.recall(self, message, author, Origin(code_ran=index <= last_run, announced=True))
         self._resumed = group._spoken
         return authors[-1], loaded[-1]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tertulia import _bridge, events
 from tertulia.agents import replies
 from tertulia.agents.chat import Chat, current_chat, in_a_chat
-from tertulia.agents.delivery import Letter, post
+from tertulia.agents.delivery import QUIETLY, Letter, post
 from tertulia.agents.termination import is_termination
 from tertulia.errors import NoEligibleSpeaker
 from tertulia.groups import rules
@@ -18,8 +18,6 @@ from tertulia.messages import Json, Message, Origin, as_dict, origin_of, start_o
 
 if TYPE_CHECKING:
     from tertulia.groups.manager import GroupChatManager
-
-_QUIETLY = {"request_reply": False, "silent": True}
 
 
 async def run_chat(
@@ -81,9 +79,16 @@ async def share(manager: "GroupChatManager", group: GroupChat, message: Json, sp
     await _tell(manager, [agent for agent in group.agents if agent is not speaker], shared, origin)
 
 
+async def recall(manager: "GroupChatManager", message: Json, author: Any, origin: Origin) -> None:
+    """Put a message that was said earlier, or elsewhere, in everyone's history."""
+    if author is not manager:
+        await post(Letter(author, message, manager, origin, QUIETLY))
+    await share(manager, manager.groupchat, Message.of(message, origin), author)
+
+
 async def _tell(manager: "GroupChatManager", members: list[Any], message: Json | str, origin: Origin) -> None:
     # A send hook may change its message in place, so each member's is a copy.
-    await post(*(Letter(manager, as_dict(message).copy(), member, origin, _QUIETLY) for member in members))
+    await post(*(Letter(manager, as_dict(message).copy(), member, origin, QUIETLY) for member in members))
 
 
 async def _next_turn(manager: "GroupChatManager", group: GroupChat, last: Any) -> replies.Turn:
@@ -92,8 +97,10 @@ async def _next_turn(manager: "GroupChatManager", group: GroupChat, last: Any) -
         speaker = await _bridge.route(group, "select_speaker", last, manager)
         if speaker is None:
             raise NoEligibleSpeaker
-        own = group._choice is None or group._choice.speaker is not speaker
-        return await _turn(manager, group, Choice(speaker, "rule", "select_speaker") if own else group._choice)  # type: ignore[arg-type]
+        choice: Choice | None = group._choice
+        if choice is None or choice.speaker is not speaker:  # an override had the last word
+            choice = Choice(speaker, "rule", "select_speaker")
+        return await _turn(manager, group, choice)
     except KeyboardInterrupt:
         admin = group.agent_by_name(group.admin_name)
         if admin is None:
@@ -125,7 +132,9 @@ def _obey_clear_history(group: GroupChat, reply: Json) -> Json:
     command = re.search(pattern, text_of(reply), re.IGNORECASE)
     if command is None:
         return reply
-    name, keep = command[1], int(command[2] or 0) or int("tool_responses" in reply)  # results need their call
+    name, keep = command[1], int(command[2] or 0)
+    if "tool_responses" in reply:  # results need their call
+        keep = max(keep, 1)
     if name is None:
         del group.messages[: start_of_last(group.messages, keep)]
     for agent in group.agents:

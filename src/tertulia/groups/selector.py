@@ -5,10 +5,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from tertulia import _bridge
-from tertulia.agents.model_replies import PLAIN_TEXT, cache_setting
+from tertulia.agents.model_replies import ask_aside
 from tertulia.errors import NoEligibleSpeaker
-from tertulia.messages import TERMINATE, Json, origin_of, plain, spelled_out, text_of
-from tertulia.models.entry import Call
+from tertulia.messages import TERMINATE, Json, origin_of, plain, spelled_out
 
 if TYPE_CHECKING:
     from tertulia.groups.groupchat import GroupChat
@@ -31,9 +30,9 @@ async def ask(group: "GroupChat", manager: Any, client: Any, candidates: list[An
     messages += await _transcript(group)
     if prompt := (group.select_speaker_prompt(candidates) or "") + (_MAY_END if may_end else ""):
         messages.append({"role": role, "content": prompt.strip()})
-    call = Call(manager.name, "selection", {"response_format": _one_of([*names, TERMINATE] if may_end else names)})
+    wishes = {"response_format": _one_of([*names, TERMINATE] if may_end else names)}
     for _ in range(1 + (group.max_retries_for_selecting_speaker or 0)):
-        answer = text_of(await client.reply({"messages": messages, **PLAIN_TEXT, **cache_setting(manager)}, call))
+        answer = await ask_aside(manager, "selection", messages, client, wishes)
         if group.select_speaker_auto_verbose:
             manager._print_received_message(answer, manager)
         said = _unwrapped(answer)

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from tertulia import _bridge
-from tertulia.agents import replies
+from tertulia.agents import replies, reply_registry
 from tertulia.agents.conversable import ConversableAgent
-from tertulia.agents.model_replies import PLAIN_TEXT, cache_setting
+from tertulia.agents.model_replies import ask_aside
 from tertulia.agents.state import AgentState
 from tertulia.errors import ConfigError
 from tertulia.groups.manager import GroupChatManager
 from tertulia.messages import Json, Message, Origin, origin_of, spelled_out, text_of, without_terminate
-from tertulia.models.entry import Call
 
 _PREPARE = (
     "The discussion above was private. Write the reply to its opening request, complete in itself, "
@@ -49,9 +48,7 @@ class SocietyOfMindAgent(ConversableAgent):
             raise ConfigError(f"A response_preparer that is a prompt needs a model. Give {name} an llm_config.")
         self.response_preparer = response_preparer
         self.update_chat_manager(chat_manager)
-        functions = [entry["reply_func"] for entry in self._reply_func_list]
-        place = functions.index(ConversableAgent.a_generate_oai_reply)
-        self._reply_func_list[place:place] = replies.built_in(SocietyOfMindAgent.generate_inner_monologue_reply)
+        reply_registry.add_before_the_model(self, SocietyOfMindAgent.generate_inner_monologue_reply)
 
     @property
     def chat_manager(self) -> GroupChatManager | None:
@@ -104,9 +101,8 @@ class SocietyOfMindAgent(ConversableAgent):
             return without_terminate(text_of(last))
         said = [{"role": "user", "content": f"{m.get('name')}: {without_terminate(spelled_out(m))}"} for m in inner]
         messages = [*self._oai_system_message, *said, {"role": "user", "content": self.response_preparer or _PREPARE}]
-        request = {"messages": messages, **PLAIN_TEXT, **cache_setting(self)}
         turn.source = "model"
-        return text_of(await self.client.reply(request, Call(self.name, "summary")))
+        return await ask_aside(self, "summary", messages)
 
 
 def _overheard(message: Json) -> Json:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from tertulia.agents.delivery import Letter, post
+from tertulia.agents.delivery import QUIETLY, Letter, post
 from tertulia.agents.state import AgentState, everyone
 from tertulia.errors import ConfigError
 from tertulia.groups import rounds
@@ -13,6 +13,7 @@ from tertulia.messages import Json, Message, Origin, origin_of, plain
 from tertulia.teams.team import Team
 
 VERSION = 1
+_HISTORIES = ("history", "group")  # the kinds of part that are lists of messages
 
 Part = tuple[str, str, str]  # its kind, its agent, and the peer that it concerns, if any
 Marks = dict[Part, object]
@@ -50,10 +51,11 @@ class State:
         emptied: dict[Part, Any] = {part: [] if part[0] == "history" else 0 for part in since.keys() - now.keys()}
         changed = {part: value for part, value in now.items() if since.get(part) != _mark(part, value)} | emptied
         if among is not None:
-            inside = {self._labels.get(a) for a in everyone(*(a for a in self.agents.values() if a.name in among))}
-            changed = {p: v for p, v in changed.items() if p[0] in ("system", "memory") or {*p[1:]} <= {*inside, ""}}
+            named = [agent for agent in self.agents.values() if agent.name in among]
+            inside = {self._labels.get(agent) for agent in everyone(*named)}
+            changed = {part: value for part, value in changed.items() if _is_within(part, inside)}
         pool = _Pool()
-        parts = [[*p, pool.add(v) if p[0] in ("history", "group") else plain(v)] for p, v in changed.items()]
+        parts = [[*part, pool.add(value) if part[0] in _HISTORIES else plain(value)] for part, value in changed.items()]
         return {"version": VERSION, "parts": parts, "messages": pool.messages()}
 
     def restore(self, snapshot: Json) -> None:
@@ -95,18 +97,21 @@ class State:
         lead: Any = self._team.lead
         for message in messages:
             author = user if message["role"] == "user" else self._team.answer_from or lead
-            origin, quietly = Origin(code_ran=True, announced=True), {"request_reply": False, "silent": True}
-            if not lead._hosts_group:
+            origin = Origin(code_ran=True, announced=True)
+            if lead._hosts_group:
+                await rounds.recall(lead, {"content": message["content"], "role": "user"}, author, origin)
+            else:
                 sender, recipient = (user, lead) if author is user else (lead, user)
-                await post(Letter(sender, message["content"], recipient, origin, quietly))
-                continue
-            if author is not lead:
-                await post(Letter(author, message["content"], lead, origin, quietly))
-            await rounds.share(lead, lead.groupchat, Message.of(message | {"role": "user"}, origin), author)
+                await post(Letter(sender, message["content"], recipient, origin, QUIETLY))
+
+
+def _is_within(part: Part, labels: set[str | None]) -> bool:
+    kind, label, peer = part
+    return kind in ("system", "memory") or (label in labels and (not peer or peer in labels))
 
 
 def _mark(part: Part, value: Any) -> object:
-    if part[0] in ("history", "group"):
+    if part[0] in _HISTORIES:
         return len(value), getattr(value[-1], "origin", None) if value else None
     return json.dumps(value, default=str)
 
