@@ -110,3 +110,13 @@ def test_private_methods_that_user_interfaces_wrap(server, call, capsys):
     assert seen == [("processed", "q"), ("bot", "TERMINATE")]
     assert "bot (to user)" not in capsys.readouterr().out
     assert agent._oai_messages is agent.chat_messages
+
+
+def test_a_stream_that_is_an_empty_list_is_still_used(bot, capsys):
+    class Lines(list):
+        def print(self, *objects, **options):
+            self.extend(objects)
+
+    with IOStream.set_default(Lines()) as lines:
+        proxy().initiate_chat(bot("one"), message="q", max_turns=1)
+    assert (len(lines), capsys.readouterr().out) == (2, "")

@@ -1,6 +1,8 @@
 """What programs for AG2 classic write."""
 
 import asyncio
+import gc
+import weakref
 
 import openai
 import pytest
@@ -76,3 +78,30 @@ def test_leaving_the_events_early_frees_the_agents(bot):
 def test_an_error_reaches_the_reader(bot):
     with pytest.raises(openai.AuthenticationError):
         list(bot(Refuse(401)).run(message="q").events)
+
+
+def test_finished_runs_are_let_go(bot):
+    agent, users = bot(then="x"), weakref.WeakSet()
+    for _ in range(5):
+        agent.run(message="q", silent=True).process()
+        users.update(agent.chat_messages)
+    gc.collect()
+    assert len(users) == 1
+
+
+def test_tools_lent_for_one_run_leave_the_agents_own_as_they_were(bot):
+    def other(n: int) -> int:
+        """Triple a number."""
+        return 3 * n
+
+    def undescribed(n: int) -> int: ...
+
+    other.__name__ = "double"
+    agent = bot(*[Call("double", n=2), "Done."] * 2, functions=[double])
+    with pytest.warns(UserWarning, match="overridden"):
+        assert said(agent.run(message="q", tools=[other]).messages)[2] == "6"
+    assert said(agent.run(message="q").messages)[2] == "4"
+    plain = bot(name="plain")
+    with pytest.raises(ValueError, match="needs a description"):
+        plain.run(message="q", tools=[double, undescribed]).process()
+    assert (plain.tools, plain.llm_config.get("tools")) == ([], None)

@@ -12,6 +12,7 @@ from tertulia.agents.conversation import converse
 from tertulia.agents.result import ChatResult
 from tertulia.agents.run_events import RunEvent, Translator
 from tertulia.agents.summaries import SummaryMethod
+from tertulia.agents.tool_registry import offering
 from tertulia.io import IOStream
 from tertulia.messages import Fields, Json
 from tertulia.models.cache import AbstractCache
@@ -123,14 +124,11 @@ async def run(
     extra = [tools] if callable(tools) else list(tools or ())
 
     async def chat() -> ChatResult:
-        if recipient is not None:
-            sender, other, floor = self, recipient, None
-        else:
-            user = _user_of(self, executor_kwargs, bool(user_input), clear_history)
-            sender, other = (user, self) if msg_to == "agent" else (self, user)
-            floor = None if user_input else user  # with nobody to speak for it, the answer ends the chat
-        held = Chat(sender, other, bool(silent), cache, budget, is_capped=max_turns is not None, user=floor)
-        with _lent(extra, self, recipient or user):
+        peer = recipient or _user_of(self, executor_kwargs, bool(user_input), clear_history)
+        sender, other = (peer, self) if not recipient and msg_to == "agent" else (self, peer)
+        user = None if recipient or user_input else peer  # with nobody to speak for it, the answer ends the chat
+        held = Chat(sender, other, bool(silent), cache, budget, is_capped=max_turns is not None, user=user)
+        with _lent(extra, self, peer):
             return await converse(held, message, kwargs, clear_history, max_turns, summary_method, summary_args)
 
     return (AsyncRunResponse if _bridge.is_async() else RunResponse)(chat)
@@ -140,7 +138,7 @@ def _user_of(agent: Any, settings: Json | None, asks: bool, clear_history: bool)
     from tertulia.agents.conversable import ConversableAgent
 
     if clear_history or agent._run_user is None:
-        agent.chat_messages.pop(agent._run_user, None)
+        agent._forget(agent._run_user)
         agent._run_user = ConversableAgent(**{"name": "user", **(settings or {})})
     agent._run_user.human_input_mode = "ALWAYS" if asks else "NEVER"
     return agent._run_user
@@ -149,15 +147,11 @@ def _user_of(agent: Any, settings: Json | None, asks: bool, clear_history: bool)
 @contextmanager
 def _lent(extra: list[Callable[..., Any]], caller: Any, executor: Any) -> Iterator[None]:
     """For one run, the caller's model is offered the extra tools, and the executor can run all of the caller's."""
-    own = dict(caller._offered)
-    for tool in (tool for tool in extra if tool not in own.values()):
-        caller.register_for_llm()(tool)
-    lent = [name for name in caller._offered if not executor.can_execute_function(name)]
-    for name in lent:
-        executor.register_for_execution(name)(caller._offered[name])
-    try:
-        yield
-    finally:
-        executor.register_function(dict.fromkeys(lent))
-        for name in caller._offered.keys() - own.keys():
-            caller.update_tool_signature(name, is_remove=True)
+    with offering(caller, extra):
+        lent = [name for name in caller._offered if not executor.can_execute_function(name)]
+        for name in lent:
+            executor.register_for_execution(name)(caller._offered[name])
+        try:
+            yield
+        finally:
+            executor.register_function(dict.fromkeys(lent))

@@ -211,6 +211,11 @@ class AgentState:
             else:
                 entry["config"] = copy.copy(entry["init_config"])
 
+    def _forget(self, peer: Agent) -> None:
+        """Let go of a peer that will not be back."""
+        for by_peer in (self._oai_messages, self._consecutive_auto_reply_counter, self.reply_at_receive):
+            by_peer.pop(peer, None)
+
     def _prepare_chat(
         self, recipient: Any, clear_history: bool, prepare_recipient: bool = True, reply_at_receive: bool = True
     ) -> None:

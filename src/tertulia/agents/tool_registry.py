@@ -2,8 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from tertulia.agents.state import AgentState
@@ -68,6 +68,21 @@ def register_function(
     executor.register_for_execution(name=name)(f)
 
 
+@contextmanager
+def offering(agent: Any, functions: list[Callable[..., Any]]) -> Iterator[None]:
+    """Offer these functions too, for the length of a `with` block."""
+    offered, schemas = dict(agent._offered), (agent.llm_config or {}).get("tools") or []
+    try:
+        for function in functions:
+            if function not in offered.values():
+                agent.register_for_llm()(function)
+        yield
+    finally:
+        if functions and agent._offered != offered:
+            agent._offered = offered
+            _set_schemas(agent, "tools", schemas)
+
+
 def _passed_on(function: Callable[..., Any], attribute: str, given: str | None) -> str | None:
     """Stacked decorators share a name and a description by way of the function."""
     if given is None:
@@ -102,7 +117,11 @@ def _update(agent: AgentState, key: str, signature: str | Json, is_remove: bool 
     if not is_remove and len(after) < len(before):
         warnings.warn(f"{agent.name}'s signature of {name} is being overridden.", UserWarning, stacklevel=3)
     agent._offered.pop(name, None)
-    agent.llm_config[key] = after if is_remove else [*after, signature]
-    if not agent.llm_config[key]:
+    _set_schemas(agent, key, after if is_remove else [*after, signature])
+
+
+def _set_schemas(agent: Any, key: str, schemas: list[Any]) -> None:
+    agent.llm_config[key] = schemas
+    if not schemas:
         del agent.llm_config[key]
     agent.client.configure(**agent.llm_config)

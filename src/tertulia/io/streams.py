@@ -30,7 +30,8 @@ class InputStream(Protocol):
 class IOStream(InputStream, OutputStream, Protocol):
     @staticmethod
     def get_default() -> "IOStream":
-        return _local.get() or _global[0]
+        stream = _local.get()
+        return _global[0] if stream is None else stream
 
     @staticmethod
     def set_default(stream: "IOStream | None") -> AbstractContextManager["IOStream | None"]:
