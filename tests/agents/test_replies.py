@@ -170,3 +170,12 @@ def test_misuse_of_register_hook():
     for name in ("process_all_messages_before_reply", "no_such_method"):
         with pytest.raises(AssertionError):
             agent.register_hook(name, copy.deepcopy)
+
+
+def test_an_override_can_apply_the_hooks_itself(call):
+    agent, history = proxy(), copy.deepcopy(QUESTION)
+    agent.register_hook("process_last_received_message", lambda text: f"{text}?")
+    agent.register_hook("process_all_messages_before_reply", lambda messages: messages * 2)
+    assert said(call(agent.process_last_received_message, history)) == ["q?"]
+    assert said(call(agent.process_all_messages_before_reply, history)) == ["q", "q"]
+    assert history == QUESTION

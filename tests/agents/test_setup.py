@@ -132,3 +132,14 @@ def test_reset_forgets_everything(bot):
     agent.register_reply(user, count, config=["kept"], reset_config=cleared.append)
     agent.reset()
     assert cleared[-1] == ["kept"]
+
+
+def test_a_subclass_may_set_ordinary_names_before_or_after_the_base_class(server, call):
+    class Mine(AssistantAgent):
+        def __init__(self, llm_config):
+            self.tools, self.llm_config = ["mine"], llm_config
+            super().__init__("a", llm_config=llm_config, max_consecutive_auto_reply=7)
+
+    user, agent = proxy(), Mine(server.model("m", "TERMINATE"))
+    assert said(call(user.initiate_chat, agent, message="q")) == ["q", "TERMINATE"]
+    assert (agent.tools, agent._max_consecutive_auto_reply_dict[user]) == (["mine"], 7)

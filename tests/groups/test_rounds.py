@@ -175,3 +175,9 @@ def test_members():
         group.next_agent(a, [c])
     with pytest.raises(ValueError, match="functions or tools"):
         GroupChatManager(group, llm_config={"model": "m", "functions": [{"name": "f"}]})
+
+
+def test_a_program_can_clear_the_histories_itself(table):
+    table.seat(max_round=3).talk()
+    assert table.manager.clear_agents_history({"content": "clear history 1 Hi"}, table.group) == "Hi"
+    assert said(table.group.messages) == said(table.a.chat_messages[table.manager]) == ["B"]

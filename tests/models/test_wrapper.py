@@ -129,6 +129,7 @@ def test_usage(server, capsys):
 def test_a_custom_client(call):
     class Mine:
         def __init__(self, config, suffix):
+            assert config.keys() == {"model", "model_client_cls", "device"}
             self.reply = config["device"] + suffix
 
         def create(self, params):
@@ -144,7 +145,8 @@ def test_a_custom_client(call):
         def get_usage(response):
             return {}
 
-    agent = autogen.AssistantAgent("a", llm_config={"model": "m", "model_client_cls": "Mine", "device": "cpu"})
+    entry = {"model": "m", "model_client_cls": "Mine", "device": "cpu"}
+    agent = autogen.AssistantAgent("a", llm_config={**entry, "cache_seed": None})
     with pytest.raises(RuntimeError, match="register_model_client"):
         call(agent.generate_reply, **ASK)
     with pytest.raises(ValueError, match="model_client_cls"):

@@ -82,6 +82,10 @@ class ConversableAgent(AgentState):
     register_reply = reply_registry.register_reply
     replace_reply_func = reply_registry.replace_reply_func
     register_hook = reply_registry.register_hook
+    process_last_received_message, a_process_last_received_message = twins(replies.process_last_received_message)
+    process_all_messages_before_reply, a_process_all_messages_before_reply = twins(
+        replies.process_all_messages_before_reply
+    )
     check_termination_and_human_reply, a_check_termination_and_human_reply = twins(
         termination.check_termination_and_human_reply
     )
@@ -105,8 +109,13 @@ class ConversableAgent(AgentState):
 
     @property
     def tools(self) -> list[Callable[..., Any]]:
-        """The functions that this agent's model is offered."""
-        return list(self._offered.values())
+        """The functions that this agent's model is offered, unless a subclass has its own use for the name."""
+        own: list[Callable[..., Any]] = vars(self)["tools"] if "tools" in vars(self) else [*self._offered.values()]
+        return own
+
+    @tools.setter
+    def tools(self, value: Any) -> None:
+        vars(self)["tools"] = value
 
     # Code
     generate_code_execution_reply, a_generate_code_execution_reply = twins(code_replies.generate_code_execution_reply)

@@ -43,6 +43,7 @@ _turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
 
 
 async def take_turn(agent: Any, brief: Brief | None = None, **arguments: Any) -> Turn:
+    """Call the agent's `generate_reply`, or an override of it, and collect what the reply functions note."""
     _bridge.check_cancelled()
     events.emit(events.ReplyStarted(agent.name))
     turn = Turn(agent, brief)
@@ -78,7 +79,8 @@ async def generate_reply(
     """The reply to these messages, or to the chat with `sender`. Stores nothing. `exclude` lists functions to skip."""
     if messages is None and sender is None:
         raise AssertionError("generate_reply needs messages, a sender or both.")
-    messages = await _after_hooks(self, history(self, messages, sender))
+    messages = await process_last_received_message(self, history(self, messages, sender))
+    messages = await process_all_messages_before_reply(self, messages)
     excluded = [_bridge.core_of(function) or function for function in kwargs.get("exclude") or ()]
     for entry in tuple(self._reply_func_list):
         function = entry["reply_func"]
@@ -129,26 +131,33 @@ def _matches(trigger: Any, sender: Agent | None) -> bool:
 
 
 def hooks_of(agent: AgentState, name: str) -> list[Callable[..., Any]]:
-    hooks = agent.hook_lists
-    return hooks[name] + hooks[f"a_{name}"] if hooks[f"a_{name}"] and _runs_async_parts(agent) else hooks[name]
+    always, in_async_chats = agent.hook_lists[name], agent.hook_lists[f"a_{name}"]
+    return always + in_async_chats if in_async_chats and _runs_async_parts(agent) else always
 
 
-async def _after_hooks(agent: AgentState, stored: list[Json]) -> list[Json]:
-    on_last = hooks_of(agent, "process_last_received_message")
-    on_all = hooks_of(agent, "process_all_messages_before_reply")
-    if not stored or not (on_last or on_all):
-        return stored
+async def process_last_received_message(self: AgentState, messages: list[Json]) -> list[Json]:
+    """The messages, with the last one's content as its hooks rewrite it. The list that was given is left alone."""
+    hooks = hooks_of(self, "process_last_received_message")
+    if not hooks or not messages:
+        return messages
+    last, content = messages[-1], messages[-1].get("content")
+    if not isinstance(content, str | list) or content == "exit" or last.keys() & {"function_call", "context"}:
+        return messages
+    for hook in hooks:
+        content = await _bridge.inline(hook, copy.deepcopy(content))
+    return [*messages[:-1], Message.of({**last, "content": content}, origin_of(last))]
+
+
+async def process_all_messages_before_reply(self: AgentState, messages: list[Json]) -> list[Json]:
+    """The messages as their hooks rewrite them. The list that was given is left alone."""
+    hooks = hooks_of(self, "process_all_messages_before_reply")
+    if not hooks or not messages:
+        return messages
     # A hook that is marked `copies` changes nothing in place, which saves copying a long history at every turn.
-    is_safe = not on_last and all(getattr(hook, "copies", False) for hook in on_all)
-    messages: list[Json] = stored if is_safe else copied(stored)
-    last = messages[-1]
-    content = last.get("content")
-    if isinstance(content, str | list) and content != "exit" and not last.keys() & {"function_call", "context"}:
-        for hook in on_last:
-            last["content"] = await _bridge.inline(hook, copy.deepcopy(last["content"]))
-    for hook in on_all:
-        messages = await _bridge.inline(hook, messages)
-    return _with_origins(messages, stored)
+    view = messages if all(getattr(hook, "copies", False) for hook in hooks) else copied(messages)
+    for hook in hooks:
+        view = await _bridge.inline(hook, view)
+    return _with_origins(view, messages)
 
 
 def _with_origins(messages: list[Json], stored: list[Json]) -> list[Json]:

@@ -138,7 +138,7 @@ def _user_of(agent: Any, settings: Json | None, asks: bool, clear_history: bool)
     from tertulia.agents.conversable import ConversableAgent
 
     if clear_history or agent._run_user is None:
-        agent._forget(agent._run_user)
+        agent._drop_peer(agent._run_user)
         agent._run_user = ConversableAgent(**{"name": "user", **(settings or {})})
     agent._run_user.human_input_mode = "ALWAYS" if asks else "NEVER"
     return agent._run_user

@@ -29,6 +29,7 @@ class AgentState:
     DEFAULT_CONFIG: Json | bool = False
     MAX_CONSECUTIVE_AUTO_REPLY = 100
 
+    client: OpenAIWrapper | None = None
     _hosts_group = False
 
     def __init__(
@@ -65,7 +66,7 @@ class AgentState:
         self._max_consecutive_auto_reply = (
             self.MAX_CONSECUTIVE_AUTO_REPLY if max_consecutive_auto_reply is None else max_consecutive_auto_reply
         )
-        self._max_consecutive_auto_reply_dict: dict[Any, int] = {}
+        self._max_consecutive_auto_reply_dict: dict[Any, int] = defaultdict(self.max_consecutive_auto_reply)
         self._consecutive_auto_reply_counter: dict[Any, int] = defaultdict(int)
         self.reply_at_receive: dict[Any, bool] = defaultdict(bool)
         self.hook_lists: dict[str, list[Callable[..., Any]]] = {p + hook: [] for p in ("", "a_") for hook in HOOKS}
@@ -79,7 +80,7 @@ class AgentState:
         self._finished_chats: Any = []
         self._consulted: list[Any] = []  # the agents of its nested chats
         self._client_cache: AbstractCache | None = None
-        self.client: OpenAIWrapper | None = None
+        self.client = None
         self.llm_config = self.DEFAULT_CONFIG if llm_config is None else llm_config
         shown = {
             "system_message": system_message,
@@ -211,7 +212,7 @@ class AgentState:
             else:
                 entry["config"] = copy.copy(entry["init_config"])
 
-    def _forget(self, peer: Agent) -> None:
+    def _drop_peer(self, peer: Agent) -> None:
         """Let go of a peer that will not be back."""
         for by_peer in (self._oai_messages, self._consecutive_auto_reply_counter, self.reply_at_receive):
             by_peer.pop(peer, None)

@@ -46,6 +46,7 @@ class GroupChatManager(ConversableAgent):
         )
 
     run_chat, a_run_chat = twins(rounds.run_chat)
+    clear_agents_history = rounds.clear_agents_history
 
     @property
     def groupchat(self) -> GroupChat:

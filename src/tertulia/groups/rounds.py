@@ -60,7 +60,7 @@ async def _rounds(
             return turn.declined
         speaker, group._is_opening = turn.agent, False
         if group.enable_clear_history and isinstance(turn.reply, dict) and turn.source in ("person", "program"):
-            turn.reply = _obey_clear_history(group, turn.reply)
+            turn.reply = {**turn.reply, "content": manager.clear_agents_history(turn.reply, group)}
         options = {"request_reply": False, "silent": events.muted.get()}
         await post(Letter(speaker, turn.reply, manager, Origin(turn.source), options))
         message = manager._oai_messages[speaker][-1]
@@ -125,19 +125,19 @@ async def _turn(manager: "GroupChatManager", group: GroupChat, choice: Choice) -
     return turn
 
 
-def _obey_clear_history(group: GroupChat, reply: Json) -> Json:
-    """Carry out `clear history [agent] [n]`, and cut it from the reply."""
-    either = "|".join(map(re.escape, sorted(group.agent_names, key=len, reverse=True)))
+def clear_agents_history(self: "GroupChatManager", reply: Json, groupchat: GroupChat) -> Any:
+    """Carry out any `clear history [agent] [n]` in the reply, and give its content without that."""
+    either = "|".join(map(re.escape, sorted(groupchat.agent_names, key=len, reverse=True)))
     pattern = rf"\bclear history\b(?:[ \t]+({either})(?!\w))?(?:[ \t]+(\d{{1,9}})\b)?\.?[ \t]*"
     command = re.search(pattern, text_of(reply), re.IGNORECASE)
     if command is None:
-        return reply
+        return reply.get("content")
     name, keep = command[1], int(command[2] or 0)
     if "tool_responses" in reply:  # results need their call
         keep = max(keep, 1)
     if name is None:
-        del group.messages[: start_of_last(group.messages, keep)]
-    for agent in group.agents:
+        del groupchat.messages[: start_of_last(groupchat.messages, keep)]
+    for agent in groupchat.agents:
         if name is None or agent.name.lower() == name.lower():
             agent.clear_history(nr_messages_to_preserve=keep)
-    return {**reply, "content": (command.string[: command.start()] + command.string[command.end() :]).strip()}
+    return (command.string[: command.start()] + command.string[command.end() :]).strip()

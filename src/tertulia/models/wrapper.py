@@ -87,7 +87,8 @@ class OpenAIWrapper:
             raise ConfigError(f'No entry asks for this client. Add "model_client_cls": "{name}" to one.')
         for place in [place for place in places if place not in self._custom][:1] or places:
             entry = self._given[place[1]]
-            entry.provider = self._custom[place] = Custom(make(dict(entry.settings), **kwargs))  # type: ignore[call-arg]
+            config = {key: value for key, value in entry.settings.items() if key not in ("cache", "cache_seed")}
+            entry.provider = self._custom[place] = Custom(make(config, **kwargs))  # type: ignore[call-arg]
 
     async def _create(self, **config: Any) -> Any:
         """Complete `messages` or a `prompt`. The response has `cost`, `config_id` and `pass_filter` too."""
