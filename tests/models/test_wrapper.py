@@ -199,3 +199,17 @@ def test_round_robin_routing(server):
 def test_a_prompt_goes_to_the_completions_api(server, call):
     client = OpenAIWrapper(**server.model("m", Raw({"choices": [{"index": 0, "text": "x"}]})))
     assert (texts(call(client.create, prompt="q")), server.paths) == (["x"], ["/v1/completions"])
+
+
+def test_the_rate_limit_holds_when_a_call_names_its_own_model(server, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("time.sleep", pauses.append)
+    client = OpenAIWrapper(**server.model("m", then="x", api_rate_limit=0.001) | {"model": "other"})
+    for _ in range(3):
+        client.create(**ASK, model="m")
+    assert [round(pause, -3) for pause in pauses] == [0, 1000, 2000]
+
+
+@pytest.mark.parametrize(("model", "is_free"), [("deepseek-r1:7b", True), ("deepseek-r1:671b-cloud", False)])
+def test_a_model_on_your_own_ollama_is_not_charged_at_its_makers_price(server, model, is_free):
+    assert (OpenAIWrapper(**server.model(model, "x", api_type="ollama")).create(**ASK).cost == 0) == is_free

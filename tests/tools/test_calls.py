@@ -147,12 +147,14 @@ def test_a_marked_tool_runs_only_on_a_yes(chat, typed, keys, result):
     assert 'pay({"n": 5})' in typed.prompts[0]
 
 
-@pytest.mark.parametrize("how", ["above", "below", "partial", "method"])
+@pytest.mark.parametrize("how", ["above", "below", "partial", "method", "object"])
 def test_approval_is_asked_wherever_the_mark_is_put(chat, typed, how):
     class Bank:
         @needs_approval
         def pay(self):
             paid.append(1)
+
+        __call__ = pay
 
     def pay():
         paid.append(1)
@@ -162,7 +164,8 @@ def test_approval_is_asked_wherever_the_mark_is_put(chat, typed, how):
     if how == "above":
         needs_approval(register(pay))
     else:
-        register({"below": needs_approval(pay), "partial": functools.partial(pay), "method": Bank().pay}[how])
+        marked = {"below": needs_approval(pay), "partial": functools.partial(pay), "method": Bank().pay}
+        register({**marked, "object": Bank()}[how])
     typed.append("no")
     chat(user, Call("pay"))
     assert (paid, len(typed.prompts)) == ([], 1)

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-from tertulia import _bridge, effects, events
+from tertulia import _bridge, effects, events, secrets
 from tertulia.errors import ModelError
 from tertulia.messages import Json
 from tertulia.models import estimates, overflow, providers, quirks
 from tertulia.models.cache import AbstractCache, cache_key
 from tertulia.models.failures import explained
 from tertulia.models.providers.custom import Custom
-from tertulia.models.settings import NEVER_SENT, price_of
+from tertulia.models.settings import NEVER_SENT, is_free, price_of
 from tertulia.models.streaming import Assembly
 from tertulia.usage import Usage, rates_for
 
@@ -32,14 +32,25 @@ class Call:
     history: Sequence[Json] = ()  # whose latest opening message is the task, which an overflow must not drop
 
 
+@dataclass(slots=True)
+class _Pace:
+    next_start: float = 0.0
+
+    async def keep(self, per_second: float) -> None:
+        with _pace_lock:
+            start = max(self.next_start, time.monotonic())
+            self.next_start = start + 1 / per_second
+        await _bridge.sleep(max(0, start - time.monotonic()))
+
+
 class Entry:
     def __init__(self, settings: Json, label: str) -> None:
         self.settings, self.label = settings, label
         self.model: str = settings.get("model") or ""
         self.request = {key: value for key, value in settings.items() if key not in NEVER_SENT}
-        self.price = price_of(settings.get("price", 0 if settings.get("api_type") == "local" else None))
+        self.price = price_of(settings.get("price", 0 if is_free(settings) else None))
         self._room = math.inf  # characters that fit, once an overflow has shown it
-        self._next_start = 0.0
+        self._pace = _Pace()
 
     @cached_property
     def provider(self) -> providers.Provider:
@@ -54,7 +65,18 @@ class Entry:
     def has_price(self) -> bool:
         return self.price is not None or "model_client_cls" in self.settings or rates_for(self.model) is not None
 
+    def changed(self, changes: Json) -> "Entry":
+        """This entry with one call's own model or connection settings."""
+        if all(self.settings.get(key) == value for key, value in changes.items()):
+            return self
+        other = Entry(self.settings | secrets.masked(changes), self.label)
+        other._pace = self._pace
+        if "model_client_cls" in self.settings:
+            other.provider = self.provider
+        return other
+
     async def ask(self, request: Json, call: Call, cache: AbstractCache | None) -> tuple[Json, Usage]:
+        """One call, through the effect seam."""
         started, source = time.perf_counter(), (self.settings.get("api_type") or "openai", id(self))
         effect = effects.Effect("model", call.agent, request, idempotent=True)
         try:
@@ -68,6 +90,7 @@ class Entry:
         return response, usage
 
     async def _answer(self, request: Json, call: Call, cache: AbstractCache | None) -> Json:
+        """From the cache, or else from the server."""
         if cache is None:
             return {"response": await self._until_accepted(request, call), "cached": False}
         key = cache_key(self.provider.endpoint, {**request, "extra_body": self.settings.get("extra_body")})
@@ -111,7 +134,7 @@ class Entry:
 
     async def _send(self, body: Json, call: Call) -> Json:
         if rate := self.settings.get("api_rate_limit"):
-            await self._keep_pace(rate)
+            await self._pace.keep(rate)
         if body.get("stream") and not isinstance(self.provider, Custom):
             assembly = Assembly(partial(_announce, call))
             await self.provider.stream(body, assembly.add)
@@ -123,12 +146,6 @@ class Entry:
         if not response.get("usage"):
             response["usage"] = estimates.usage_of(body, response)
         return response
-
-    async def _keep_pace(self, per_second: float) -> None:
-        with _pace_lock:
-            start = max(self._next_start, time.monotonic())
-            self._next_start = start + 1 / per_second
-        await _bridge.sleep(max(0, start - time.monotonic()))
 
     def _usage(self, response: Json, cached: bool) -> Usage:
         counts = response["usage"]

@@ -76,9 +76,8 @@ def usage_of(request: Json, response: Json) -> Json:
     """For servers that report none."""
     asked = prompt_tokens(request.get("messages") or [str(request.get("prompt"))])
     asked += schema_tokens([*request.get("tools", ()), *request.get("functions", ())])
-    written = sum(
-        body_tokens(choice.get("message") or {"content": choice.get("text")}) for choice in response["choices"]
-    )
+    replies = (choice.get("message") or {"content": choice.get("text")} for choice in response["choices"])
+    written = sum(map(body_tokens, replies))
     return {"prompt_tokens": asked, "completion_tokens": written, "total_tokens": asked + written}
 
 

@@ -1,5 +1,6 @@
 """What each key of an llm_config is for."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -77,6 +78,15 @@ def company_of(settings: Json) -> str:
 
 def api_type_of(settings: Json) -> str:
     return re.sub(r"[\s_-]", "", str(settings.get("api_type") or "")).lower() or "openai"
+
+
+def is_free(settings: Json) -> bool:
+    """Whether the model runs on the user's own machines, where its maker's list price does not apply."""
+    api_type = api_type_of(settings)
+    if api_type == "ollama":
+        url = settings.get("base_url") or settings.get("client_host") or os.environ.get("OLLAMA_HOST")
+        return not str(settings.get("model")).endswith("cloud") and "ollama.com" not in str(url)
+    return api_type == "local"
 
 
 def price_of(price: Any) -> tuple[float, float] | None:

@@ -81,14 +81,15 @@ class OpenAIWrapper:
 
     def register_model_client(self, model_client_cls: type[ModelClient], **kwargs: Any) -> None:
         """Serve the entries whose `model_client_cls` is this class's name with `model_client_cls(entry, **kwargs)`."""
-        name, make = model_client_cls.__name__, model_client_cls
+        name = model_client_cls.__name__
         places = [(name, i) for i, entry in enumerate(self._given) if entry.settings.get("model_client_cls") == name]
         if not places:
             raise ConfigError(f'No entry asks for this client. Add "model_client_cls": "{name}" to one.')
-        for place in [place for place in places if place not in self._custom][:1] or places:
+        unserved = [place for place in places if place not in self._custom]
+        for place in unserved[:1] or places:  # each call serves the next entry; once all are served, it replaces all
             entry = self._given[place[1]]
             config = {key: value for key, value in entry.settings.items() if key not in ("cache", "cache_seed")}
-            entry.provider = self._custom[place] = Custom(make(config, **kwargs))  # type: ignore[call-arg]
+            entry.provider = self._custom[place] = Custom(model_client_cls(config, **kwargs))  # type: ignore[call-arg]
 
     async def _create(self, **config: Any) -> Any:
         """Complete `messages` or a `prompt`. The response has `cost`, `config_id` and `pass_filter` too."""
@@ -126,7 +127,7 @@ class OpenAIWrapper:
 
     async def _try(self, entry: Entry, index: int, config: Json, call: Call) -> Outcome:
         if not _MAKES_ANOTHER_ENTRY.isdisjoint(config):
-            entry = _changed(entry, {key: config[key] for key in _MAKES_ANOTHER_ENTRY & config.keys()})
+            entry = entry.changed({key: config[key] for key in _MAKES_ANOTHER_ENTRY & config.keys()})
         settings = entry.settings | config
         request = entry.request | {key: value for key, value in config.items() if key not in NEVER_SENT}
         cache = settings.get("cache")
@@ -192,15 +193,6 @@ def _with_model(entry: Entry) -> list[Entry]:
     if own.keys() & {"api_key", "api_type", "base_url"}:  # another provider's default would be sent this key
         raise ConfigError(f'{entry.label} names no model. Add "model": "NAME".')
     return [Entry(secrets.masked(modernised(found) | own), "The default model") for found in default_model().entries]
-
-
-def _changed(entry: Entry, changes: Json) -> Entry:
-    if all(entry.settings.get(key) == value for key, value in changes.items()):
-        return entry
-    changed = Entry(entry.settings | secrets.masked(changes), entry.label)
-    if "model_client_cls" in entry.settings:
-        changed.provider = entry.provider
-    return changed
 
 
 def _filled_in(request: Json, settings: Json) -> Json:

@@ -29,10 +29,12 @@ def needs_approval(function: F) -> F:
 
 
 def is_marked(function: object, mark: str) -> bool:
-    """Looks through wrappers, so that the order of decorators does not matter."""
-    if function is None or getattr(function, mark, False):
-        return function is not None
-    return is_marked(function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None), mark)
+    """Looks through wrappers and at an object's `__call__`, so that it does not matter where the mark was put."""
+    while function is not None:
+        if getattr(function, mark, False) or getattr(type(function).__call__, mark, False):
+            return True
+        function = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+    return False
 
 
 def check_name(name: str) -> str:
