@@ -21,7 +21,8 @@ from types import SimpleNamespace
 import psutil
 import psycopg
 
-sys.path[0] = str(Path(__file__).resolve().parents[1] / "tests")
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.pop(1)  # this file would pass for the folder tests/cluster
 
 from cluster import drills
 from cluster.rig import Cluster, Part, running_servers
@@ -117,7 +118,7 @@ def main(name="failures", *arguments):
         try:
             asyncio.run(scene(cluster.start(front_ends=2, workers=3), listener, *arguments))
         finally:
-            cluster.stop()
+            cluster.close()
             if logged := (cluster.home / "errors.txt").read_text():
                 print(
                     f"The processes logged {len(logged.splitlines()):,} lines, ending:\n{logged[-2000:]}",

@@ -17,15 +17,15 @@ class Temporal:
 
     def __init__(self, home):
         self._program = shutil.which("temporal") or missing("The Temporal CLI is not on PATH")
-        self._home, self.port = home, free_port()
+        self.home, self.port = home, free_port()
         self.address = f"127.0.0.1:{self.port}"
 
     def start(self):
         command = [self._program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self.port)]
-        command += ["--db-filename", str(self._home / "temporal.db"), "--sqlite-pragma", "journal_mode=WAL"]
+        command += ["--db-filename", str(self.home / "temporal.db"), "--sqlite-pragma", "journal_mode=WAL"]
         command += ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
-        env = {"HOME": str(self._home), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-        log = self._home / "temporal.log"
+        env = {"HOME": str(self.home), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+        log = self.home / "temporal.log"
         with log.open("w") as output:
             self.process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
         while self.address not in re.findall(r"Server: +(\S+)", log.read_text().replace("localhost", "127.0.0.1")):
@@ -89,7 +89,7 @@ class Cluster:
             part.ready()
         return self
 
-    def stop(self):
+    def close(self):
         return "".join(part.stop() for part in self.parts)
 
 

@@ -1,6 +1,7 @@
 """The engine and the store with no HTTP, on both databases."""
 
 import asyncio
+import itertools
 import json
 import threading
 from contextlib import closing
@@ -9,17 +10,19 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from journal.bench import Bench, book, team_with
 from journal.postgres import running_postgres
 from support import Refuse, proxy
 
-from tertulia import AssistantAgent, Team, idempotent, needs_approval, register_function
+from tertulia import AssistantAgent, idempotent, tenancy
 from tertulia.errors import ConfigError
 from tertulia.journal import schema
 from tertulia.journal.database import Database
-from tertulia.journal.dispatch import LocalRunner, Signals
-from tertulia.journal.engine import Engine
+from tertulia.journal.dispatch import Signals
+from tertulia.journal.engine import Engine, load_what_turns_need
 from tertulia.journal.limits import Limits
-from tertulia.journal.store import OverLimit, Store
+from tertulia.journal.shelf import StoredShelf
+from tertulia.journal.store import CHANGE, OverLimit, Store
 from tertulia.testing import Call
 
 
@@ -34,44 +37,10 @@ def url(request):
     return "sqlite:///store.db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
 
 
-class Bench:
-    """One conversation, whose turns are run by hand."""
-
-    def __init__(self, database):
-        self.store = Store(database, Limits())
-        self.engine = Engine(lambda: self.factory(), self.store, Signals())
-        self.id = asyncio.run(self.store.create("ana"))["id"]
-
-    async def accept(self, text):
-        return (await self.store.accept(await self.store.find(self.id), text)).turn
-
-    def say(self, text):
-        async def turn():
-            await self.engine.run(self.id, number := await self.accept(text))
-            return await self.store.result(self.id, number)
-
-        return asyncio.run(turn())
-
-    def events(self, *types):
-        return [event for _, event in asyncio.run(self.store.events(self.id, types, 0))]
-
-
 @pytest.fixture
 def bench(url):
     with closing(Database(url)) as database:
         yield Bench(database)
-
-
-@needs_approval
-def book() -> str:
-    return "booked"
-
-
-def team_with(config, *tools, kind=AssistantAgent):
-    user, bot = proxy(), kind("bot", llm_config=config)
-    for tool in tools:
-        register_function(tool, caller=bot, executor=user, description=tool.__name__)
-    return Team(user, bot)
 
 
 def test_the_migrations_give_the_schema_and_a_newer_one_is_refused(url):
@@ -179,6 +148,7 @@ def test_a_later_attempt_takes_over_and_the_stale_one_is_refused(bench, server, 
         if len(runs) == 1:
             began.set()
             await resumed.wait()
+            await asyncio.to_thread(tenancy.shelf.get().put, "facts", "late", {})
         return f"run {len(runs)}"
 
     config = server.model("bot", Call("pay"), Call("book"))
@@ -197,6 +167,7 @@ def test_a_later_attempt_takes_over_and_the_stale_one_is_refused(bench, server, 
     asyncio.run(overlap())
     assert told in server.prompt("bot") and len(server.requests) == 2
     assert [len(bench.events(kind)) for kind in ("tool", "waiting")] == [1, 1]
+    assert StoredShelf(bench.store.database, "ana").items("facts") == {}
 
 
 def test_a_turn_cancelled_before_it_starts_calls_nothing(bench, server):
@@ -222,21 +193,50 @@ def test_a_late_listener_gets_the_answer_so_far():
         assert heard.empty()
 
 
-def test_a_turn_outlives_its_database_going_down(postgres, server, tmp_path):
+def test_an_outage_of_the_store_costs_a_turn_no_result_and_no_time(postgres, server):
     def unplug() -> str:
         postgres.control("stop")
-        threading.Timer(0.2, postgres.control, ["start"]).start()
-        return "never stored"
+        threading.Timer(4, postgres.control, ["start"]).start()
+        return "kept"
 
-    async def run():
-        runner = LocalRunner(bench.store, bench.engine.run)
-        await runner.start(bench.id, await bench.accept("Go"))
-        await runner.close(grace=60)
-        return await bench.store.result(bench.id, 1)
+    def remember() -> str:
+        tenancy.shelf.get().items("facts")
+        tenancy.shelf.get().put("facts", "a", {})
+        return "shelved"
 
-    config = server.model("bot", Call("unplug"), "Back.")
+    config = server.model("bot", Call("unplug"), Call("remember"), "Back.")
+    with closing(Database(postgres.new_database())) as database:
+        bench = Bench(database, seconds=4)
+        bench.factory = lambda: team_with(config, unplug, remember)
+        load_what_turns_need()
+        assert bench.say("Go")["text"] == "Back."
+        assert [event["result"] for event in bench.events("tool")] == ["kept", "shelved"]
+    assert len(server.requests) == 3
+
+
+def test_a_commit_whose_answer_was_lost_is_stored_once(bench, server, monkeypatch):
+    dialect, commits = bench.store.database.engine.dialect, itertools.count()
+
+    def commit(connection):
+        connection.commit()
+        if next(commits) % 2 == 0:
+            raise dialect.loaded_dbapi.OperationalError("The connection was lost.")
+
+    def work() -> str:
+        monkeypatch.setattr(dialect, "do_commit", commit)
+        return "done"
+
+    bench.factory = lambda: team_with(server.model("bot"), work)
+    server.model("bot", Call("work"), "Once.")
+    assert bench.say("Go")["text"] == "Once." and next(commits) > 3
+    assert [event["type"] for event in bench.events("model", "tool", "done")] == ["model", "tool", "model", "done"]
+
+
+def test_a_process_frozen_in_a_transaction_does_not_keep_its_turn(postgres, server):
     with closing(Database(postgres.new_database())) as database:
         bench = Bench(database)
-        bench.factory = lambda: team_with(config, unplug)
-        assert asyncio.run(run())["text"] == "Back."
-    assert len(server.requests) == 2
+        bench.factory = lambda: team_with(server.model("bot", "Taken over."))
+        asyncio.run(bench.accept("Go"))
+        with pytest.raises(sa.exc.DBAPIError), database.engine.begin() as frozen:
+            frozen.execute(CHANGE, [{"one": bench.id, "written": number} for number in (1, 2)])
+            assert asyncio.run(bench.engine.run(bench.id, 1))

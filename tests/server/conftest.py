@@ -110,7 +110,7 @@ class Clustered(Deployment):
         return self
 
     def stop(self):
-        return self.cluster.stop()
+        return self.cluster.close()
 
     def client(self, name=None):
         first, *others = (part.url for part in self.cluster.front_ends)

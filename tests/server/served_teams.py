@@ -53,6 +53,12 @@ def with_tools(model):
         did(f"ended {label}")
         return f"SECRET-RESULT {label}"
 
+    async def block() -> str:
+        did("blocked")
+        while not (HOME / "unblock").exists():
+            time.sleep(0.05)
+        return "unblocked"
+
     @needs_approval
     def book(nights: int) -> str:
         did(f"booked {nights}")
@@ -68,7 +74,7 @@ def with_tools(model):
         sys.exit("SECRET-EXIT") if hard else 1 / 0
 
     user, bot = proxy(code={}), AssistantAgent("bot", f"It is {time.time()}.", model("bot"))
-    for tool in (work, book, remember, crash):
+    for tool in (work, block, book, remember, crash):
         register_function(tool, caller=bot, executor=user, description=tool.__name__)
     return Team(user, bot)
 

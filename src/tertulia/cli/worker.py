@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import sys
+import threading
 from contextlib import closing
 from typing import Annotated
 
@@ -49,5 +49,7 @@ def worker(
             Metrics.serve_for(taker.engine, host, metrics_port)
         allow_many_connections()
         asyncio.run(taker.run(temporal, max_turns, grace, on_ready))
-    sys.stdout.flush()
-    os._exit(0)  # a tool's thread may still be running, though its turn has gone to another worker
+    # Python would wait for a tool's thread, though its turn has gone to another worker.
+    last_resort = threading.Timer(3, os._exit, [0])
+    last_resort.daemon = True
+    last_resort.start()

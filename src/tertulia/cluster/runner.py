@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from tertulia.cluster import connection, workflow
 from tertulia.journal.database import Database
@@ -79,9 +79,9 @@ class TemporalRunner:
             self._is_failing = False
         except RPCError as error:
             self._asked.pop((conversation, turn, cancel), None)  # so that the next sweep asks again
-            if not self._is_failing:
+            if not self._is_failing and not (cancel and error.status == RPCStatusCode.NOT_FOUND):  # it had just ended
                 logger.warning("Temporal answered %s. Accepted turns wait in the store.", error.status.name)
-            self._is_failing = True
+                self._is_failing = True
 
     async def _sweep(self) -> None:
         while True:

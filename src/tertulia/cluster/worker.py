@@ -3,8 +3,13 @@
 import asyncio
 import logging
 import signal
+import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context
 from datetime import timedelta
+from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -14,25 +19,64 @@ from tertulia.cluster import connection, workflow
 from tertulia.cluster.signals import SharedSignals
 from tertulia.journal import attempts
 from tertulia.journal.database import Database
+from tertulia.journal.drivers import is_outage
 from tertulia.journal.engine import Engine, load_what_turns_need
 from tertulia.journal.limits import Limits
 from tertulia.journal.store import Store
 from tertulia.teams.loading import Factory
 
 logger = logging.getLogger("tertulia")
+_STUCK = 120  # seconds for which the turns' loop may be blocked before they go to other workers
 
 
 class TurnWorker:
+    """Temporal has a thread and a loop of its own, so a team that blocks the turns' loop is not taken for dead."""
+
     def __init__(self, factory: Factory, database: Database, version: str) -> None:
         self._database, self._version = database, version
         self.engine = Engine(factory, Store(database, Limits()), SharedSignals(database, hears=False), version)
+        self._stop, self._last_tick = Future[None](), time.monotonic()
+
+    # On the turns' loop
 
     async def run(self, address: str, most_turns: int, grace: float, on_ready: Callable[[], object]) -> None:
         """Until SIGTERM or Ctrl-C. Running turns then get `grace` seconds, and those left go to other workers."""
-        client, queue = await connection.connect(address), connection.task_queue(self._database)
+        self._loop = asyncio.get_running_loop()
         load_what_turns_need()
         for name in ("activity", "worker"):  # they log a traceback for each retry
             logging.getLogger(f"temporalio.{name}").setLevel(logging.ERROR)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None if self._stop.done() else self._stop.set_result(None))
+        await self.engine.signals.open()
+        thread = ThreadPoolExecutor(1, "tertulia-temporal")
+        polling = self._loop.run_in_executor(thread, asyncio.run, self._poll(address, most_turns, grace, on_ready))
+        while not polling.done():
+            self._last_tick = time.monotonic()
+            await asyncio.wait([polling], timeout=1)
+        await self.engine.signals.close()
+        polling.result()
+
+    async def _play(self, conversation: str, turn: int, ticket: float, any_version: bool) -> str | None:
+        """Gives None once the turn has ended, or the version that it is left to."""
+        try:
+            if await self.engine.run(conversation, turn, ticket, any_version):
+                return None
+            if not await attempts.is_running(self._database, conversation, turn):
+                self.engine.signals.stored(conversation, None, ended=True)  # whoever ended it may not have lived to say
+                return None
+            reason = attempts.Superseded.__name__
+        except attempts.OtherVersion as other:
+            return other.version
+        except Exception as error:
+            reason = type(error).__name__
+            if not is_outage(error):
+                logger.warning("Turn %d of %s goes back to Temporal, after %s.", turn, conversation, reason)
+        raise ApplicationError(reason)  # out here it has no cause, whose text could quote a message
+
+    # On Temporal's loop
+
+    async def _poll(self, address: str, most_turns: int, grace: float, on_ready: Callable[[], object]) -> None:
+        client, queue = await connection.connect(address), connection.task_queue(self._database)
 
         def worker(queue: str, pollers: int, *workflows: type) -> Worker:
             return Worker(
@@ -51,42 +95,32 @@ class TurnWorker:
             )
 
         workers = [worker(queue, 4, workflow.Turn), worker(workflow.version_queue(queue, self._version), 1)]
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stop.set)
-        await self.engine.signals.open()
         running = asyncio.gather(*(one.run() for one in workers))
-        running.add_done_callback(lambda _: stop.set())
         on_ready()
-        await stop.wait()
+        either: list[asyncio.Future[Any]] = [running, asyncio.wrap_future(self._stop)]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         # Late in the grace, a turn leaves between two steps, so that no tool has to be cut short.
-        loop.call_later(grace * 2 / 3, self.engine.leaving.set)
+        asyncio.get_running_loop().call_later(grace * 2 / 3, self.engine.leaving.set)
         await asyncio.gather(running, *(one.shutdown() for one in workers))
-        await self.engine.signals.close()
 
     @activity.defn(name=workflow.NAME)
     async def _take_turn(self, conversation: str, turn: int, any_version: bool) -> str | None:
         # Temporal's attempt number starts again with each activity and each run. The time of the attempt does not.
         ticket = activity.info().current_attempt_scheduled_time.timestamp()
-        heart = asyncio.create_task(_beat())
-        try:
-            if await self.engine.run(conversation, turn, ticket, any_version=any_version):
-                return None
-            if not await attempts.is_running(self._database, conversation, turn):
-                self.engine.signals.stored(conversation, None, ended=True)  # whoever ended it may not have lived to say
-                return None
-            reason = attempts.Superseded.__name__
-        except attempts.OtherVersion as other:
-            return other.version
-        except Exception as error:
-            reason = type(error).__name__
-            logger.info("Turn %d of %s goes back to Temporal, after %s.", turn, conversation, reason)
-        finally:
-            heart.cancel()
-        raise ApplicationError(reason)  # out here it has no cause, whose text could quote a message
+        ours, ended, tasks = asyncio.get_running_loop(), asyncio.Event(), list[asyncio.Task[str | None]]()
 
+        def begin() -> None:
+            tasks.append(asyncio.create_task(self._play(conversation, turn, ticket, any_version)))
+            tasks[0].add_done_callback(lambda _: ours.call_soon_threadsafe(ended.set))
 
-async def _beat() -> None:
-    while True:
-        await asyncio.sleep(workflow.HEARTBEAT.total_seconds())
-        activity.heartbeat()
+        self._loop.call_soon_threadsafe(begin, context=Context())
+        while not ended.is_set():
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(workflow.HEARTBEAT.total_seconds()):
+                        await ended.wait()
+            except asyncio.CancelledError:  # passed on, and then the engine is given time to store how it ended
+                self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            if not ended.is_set() and time.monotonic() - self._last_tick < _STUCK:
+                activity.heartbeat()
+        return tasks[0].result()

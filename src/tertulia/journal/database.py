@@ -183,16 +183,17 @@ class Database:
                 for work, alike in groupby(jobs, lambda job: job.work):
                     outcomes += work(connection, [job.item for job in alike])
         except Exception as error:
+            is_connected = began and not getattr(error, "connection_invalidated", False)
+            if is_connected and len(outcomes) < len(jobs) and len(jobs) > 1:  # one job's fault must not fail the rest
+                for place, job in enumerate(jobs):
+                    if self._commit([job]):
+                        return jobs[place:]
+                return []
             if drivers.is_outage(error):  # the commit may have gone through, so the others are never repeated
                 for job in jobs:
                     if not job.patient:
                         job.future.set_exception(error)
                 return [job for job in jobs if job.patient]
-            if began and len(outcomes) < len(jobs) and len(jobs) > 1:  # one job's fault must not fail the rest
-                for place, job in enumerate(jobs):
-                    if self._commit([job]):
-                        return jobs[place:]
-                return []
             outcomes = [error] * len(jobs)
         for job, outcome in zip(jobs, outcomes, strict=True):
             job.future.set_exception(outcome) if isinstance(outcome, Exception) else job.future.set_result(outcome)

@@ -237,19 +237,17 @@ async def _timeout(seconds: float, database: Database) -> AsyncIterator[asyncio.
     loop = asyncio.get_running_loop()
     deadline = loop.time() + seconds - database.seconds_away
 
-    def check() -> None:
-        nonlocal timer
-        if (left := deadline + database.seconds_away - loop.time()) > 0:
-            timer = loop.call_later(max(left, 0.5), check)
-        else:
-            clock.reschedule(loop.time())
+    async def watch(clock: asyncio.Timeout) -> None:
+        while (left := deadline + database.seconds_away - loop.time()) > 0:
+            await asyncio.sleep(max(left, min(seconds, 1)))
+        clock.reschedule(loop.time())
 
-    timer = loop.call_later(seconds, check)
-    try:
-        async with asyncio.timeout(None) as clock:
+    async with asyncio.timeout(None) as clock:
+        watching = asyncio.create_task(watch(clock))
+        try:
             yield clock
-    finally:
-        timer.cancel()
+        finally:
+            watching.cancel()
 
 
 async def _off_the_loop(function: Callable[[], T]) -> T:
