@@ -239,9 +239,9 @@ def test_tls_and_the_api_key_come_from_the_environment(cluster, monkeypatch):
 
 @pytest.mark.parametrize(
     ("store", "address", "reason"),
-    [("sqlite:///s.db", "127.0.0.1:7233", "postgresql://"), (None, "grpc://key:CANARY@127.0.0.1:7233", "HOST:PORT")],
+    [("sqlite:///s.db", "{}", "postgresql://"), (None, "grpc://key:CANARY@{}", "HOST:PORT")],
 )
 def test_wrong_settings_are_refused_before_anything_connects(cluster, store, address, reason):
     with pytest.raises(ConfigError, match=reason) as refusal:
-        FrontEnd(lambda: None, store or cluster.store, None, address)
+        FrontEnd(lambda: None, store or cluster.store, None, address.format(cluster.temporal.address))
     assert "CANARY" not in str(refusal.value)

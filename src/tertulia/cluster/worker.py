@@ -58,11 +58,10 @@ class TurnWorker:
 
     async def _play(self, conversation: str, turn: int, ticket: float, any_version: bool) -> str | None:
         """Gives None once the turn has ended, or the version that it is left to."""
+        has_ended_it = False
         try:
-            if await self.engine.run(conversation, turn, ticket, any_version):
-                return None
-            if not await attempts.is_running(self._database, conversation, turn):
-                self.engine.signals.stored(conversation, None, ended=True)  # whoever ended it may not have lived to say
+            has_ended_it = await self.engine.run(conversation, turn, ticket, any_version)
+            if has_ended_it or not await attempts.is_running(self._database, conversation, turn):
                 return None
             reason = attempts.Superseded.__name__
         except attempts.OtherVersion as other:
@@ -71,6 +70,9 @@ class TurnWorker:
             reason = type(error).__name__
             if not is_outage(error):
                 logger.warning("Turn %d of %s goes back to Temporal, after %s.", turn, conversation, reason)
+        finally:
+            if not has_ended_it:  # its draft is void, and whoever did end the turn may not have lived to say so
+                self.engine.signals.stored(conversation, None, ended=True)
         raise ApplicationError(reason)  # out here it has no cause, whose text could quote a message
 
     # On Temporal's loop

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from tertulia import _bridge, secrets
+from tertulia.errors import ConfigError
 from tertulia.journal import files
 from tertulia.journal.attempts import Attempt
 from tertulia.journal.database import Database
@@ -50,7 +51,12 @@ class StoredFolders(Folders):
     def __init__(self, database: Database) -> None:
         # Numbered, so that workers on one machine stay apart and those on different machines have the same paths.
         home = Path(".tertulia/work").absolute()
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot make {home} ({error.strerror}). Start in a folder that can be written."
+            ) from None
         secrets.hide(home)
         number = next(number for number in count() if try_lock(home / f"{number}.lock", database.held))
         files.remove(home / str(number))  # what a killed process left
@@ -205,13 +211,13 @@ def _fitting(found: dict[str, Stamp], stored: dict[str, Stamp], room: int) -> di
     packages = [name for name in new if name.startswith(_PACKAGES)]
     for names in (*([name] for name in new if not name.startswith(_PACKAGES)), packages):
         size = sum(found[name].size for name in names)
-        if size <= room and len(kept) + len(names) <= MOST_FILES and all(map(has_storable_name, names)):
+        if size <= room and len(kept) + len(names) <= MOST_FILES and all(map(_has_storable_name, names)):
             kept |= {name: found[name] for name in names}
             room -= size
     return kept
 
 
-def has_storable_name(name: str) -> bool:
+def _has_storable_name(name: str) -> bool:
     return len(json.dumps(name)) <= _LONGEST_PATH
 
 
