@@ -49,7 +49,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "backends" if name == "describe" else "executors" if "Executor" in name else "functions"
-    return getattr(import_module(f"{__name__}.{home}"), name)
+    for home in ("functions", "executors", "backends") if name in __all__ else ():  # the lightest first
+        if hasattr(module := import_module(f"{__name__}.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,7 @@ from functools import cache
 
 from tertulia.errors import SandboxError
 from tertulia.sandbox.process import Child, Job, launch
-from tertulia.sandbox.view import View, lineage
+from tertulia.sandbox.view import View
 
 _PROXY_PORT = 3128
 
@@ -33,19 +33,9 @@ def _newer(program: str) -> list[str]:
     return ["--unshare-user", "--disable-userns"] if b"--disable-userns" in usage else []
 
 
-def pinned_layers(view: View) -> list[tuple[str, str]]:
-    """The layers, with a mount on each writable folder above one: renamed, it would carry a secret out of sight."""
-    layers = dict(view.layers())
-    for path in list(layers):
-        for above in lineage(os.path.dirname(path)):
-            if view.access(above) == "write":
-                layers[above] = "write"
-    return sorted(layers.items())
-
-
 def _mounts(view: View) -> list[str]:
     arguments, sealed = [], ["/dev", "/"]
-    for path, access in pinned_layers(view):
+    for path, access in view.pinned_layers():
         if access != "hide":
             arguments += ["--bind" if access == "write" else "--ro-bind", path, path]
         elif os.path.isdir(path):

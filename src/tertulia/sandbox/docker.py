@@ -5,7 +5,6 @@ import shutil
 import subprocess
 
 from tertulia.errors import SandboxError
-from tertulia.sandbox.bubblewrap import pinned_layers
 from tertulia.sandbox.environment import INSIDE
 from tertulia.sandbox.folders import ENVIRONMENT
 from tertulia.sandbox.process import Child, Job, launch
@@ -32,7 +31,7 @@ def start(job: Job) -> Child:
     command += ["--security-opt=no-new-privileges", f"--user={os.getuid()}:{os.getgid()}", "--tmpfs=/tmp:exec"]
     command += [f"--memory={limits.memory}m", f"--pids-limit={limits.processes}", "--workdir=/workspace"]
     granted = [os.path.realpath(os.path.expanduser(path)) for path in (*limits.read, *limits.write)]
-    for path, access in [*pinned_layers(job.view), (str(INSIDE), "read")]:
+    for path, access in [*job.view.pinned_layers(), (str(INSIDE), "read")]:
         source = target = path
         if within(path, work):
             source, target = (wish.bind_dir or work) + path[len(work) :], "/workspace" + path[len(work) :]

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+
+from tertulia._bridge import bound
 
 DEFAULT_WORK_DIR = "coding"
 ENVIRONMENT = ".tertulia-env"
@@ -28,30 +29,21 @@ class Refused(Exception):
     """A run that cannot be made safe. Its text becomes the run's output."""
 
 
-def forced_work_dir(path: str | os.PathLike[str]) -> AbstractContextManager[None]:
+def forced_work_dir(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
     """Replace every work_dir, executors' too, for the runs inside."""
-    return _setting(forced, Path(path).absolute())
+    return bound(forced, Path(path).absolute())
 
 
 @contextmanager
 def watch_files() -> Iterator[list[Path]]:
     """Collect the files that the runs inside make or change in their work_dir."""
     files: list[Path] = []
-    with _setting(_watchers, (*_watchers.get(), files)):
+    with bound(_watchers, (*_watchers.get(), files)):
         yield files
 
 
-def unwatched() -> AbstractContextManager[None]:
-    return _setting(_watchers, ())
-
-
-@contextmanager
-def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+def unwatched() -> AbstractContextManager[object]:
+    return bound(_watchers, ())
 
 
 def work_folder(work_dir: str | os.PathLike[str] | None) -> Path:

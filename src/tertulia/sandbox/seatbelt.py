@@ -3,7 +3,6 @@
 import os
 
 from tertulia.errors import SandboxError
-from tertulia.sandbox.bubblewrap import pinned_layers
 from tertulia.sandbox.process import Child, Job, launch
 
 _PROGRAM = "/usr/bin/sandbox-exec"
@@ -32,7 +31,7 @@ def start(job: Job) -> Child:
     job.view.rules[job.temp] = "write"
     profile, parameters = _BASE, []
     # A later rule wins. Paths travel as parameters, so that no file name can add to the profile.
-    for number, (path, access) in enumerate(pinned_layers(job.view)):
+    for number, (path, access) in enumerate(job.view.pinned_layers()):
         parameters += ["-D", f"P{number}={path}"]
         profile += _RULES[access].format(f'(subpath (param "P{number}"))')
         profile += f' (deny file-write-unlink (literal (param "P{number}")))\n'

@@ -42,6 +42,15 @@ class View:
         """The rules that change something, outermost first."""
         return [(path, access) for path, access in sorted(self.rules.items()) if access != self.around(path)]
 
+    def pinned_layers(self) -> list[tuple[str, Access]]:
+        """The layers, and each writable folder above one: renamed, it would carry a secret out of sight."""
+        layers = dict(self.layers())
+        for path in list(layers):
+            for above in lineage(dirname(path)):
+                if self.access(above) == "write":
+                    layers[above] = "write"
+        return sorted(layers.items())
+
     def grant(self, path: str, access: Access) -> str | None:
         """Add a rule, unless the path is absent or is named through a link that code could have planted."""
         path = os.path.abspath(os.path.expanduser(path))
@@ -75,7 +84,8 @@ class View:
 def lineage(path: str) -> Iterator[str]:
     """The path and each folder above it."""
     yield path
-    while path != (path := dirname(path)):
+    while path != dirname(path):
+        path = dirname(path)
         yield path
 
 
