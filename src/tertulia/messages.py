@@ -1,8 +1,11 @@
 """Messages are OpenAI-style dicts. Stored ones also know where they came from."""
 
 import re
+import unicodedata
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 Json = dict[str, Any]
@@ -97,12 +100,29 @@ def _part_text(part: Any) -> str:
     return str(part["text"]) if part["type"] == "text" else "<image>"
 
 
+def parts_of(content: str | list[Json]) -> list[Json]:
+    """Content as a list of parts."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return content
+
+
 def text_of(message: Mapping[str, Any]) -> str:
     """A message's text, whatever its content is. A template that is a function has none yet."""
     content = message.get("content")
     if isinstance(content, list):
         return "".join(part.get("text", "<image>") if isinstance(part, dict) else str(part) for part in content)
     return "" if content is None or callable(content) else str(content)
+
+
+@lru_cache(maxsize=4096)
+def safe_name(name: str) -> str:
+    """A name within `[A-Za-z0-9_-]{1,64}`. Names with no Latin letters still differ from each other."""
+    letters = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
+    safe = re.sub(r"[^\w-]", "_", letters, flags=re.ASCII)
+    if letters.isascii() and 0 < len(safe) <= 64:
+        return safe
+    return f"{safe.strip('_')[:55]}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
 def calls_in(message: Mapping[str, Any]) -> list[Json]:

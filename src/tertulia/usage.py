@@ -74,8 +74,10 @@ class Ledger:
         with _lock:
             while self._unpriced:
                 usage = self._unpriced.pop(0)
-                for kind in (TOTAL,) if usage.cached else (TOTAL, ACTUAL):
-                    _add(self._report[kind], usage.model, _row(usage))
+                row = _row(usage)
+                _add(self._report[TOTAL], usage.model, row)
+                if not usage.cached:
+                    _add(self._report[ACTUAL], usage.model, row)
             report: Json = plain(self._report)
         return report
 
@@ -122,5 +124,6 @@ def describe(summary: Json | None) -> str:
     usd, tokens = (sum(row[key] for row in models.values()) for key in ("cost", "total_tokens"))
     price = f"${usd:.4f}" if usd == 0 or usd >= 0.0001 else f"${usd:.6f}"
     if unknown := ", ".join(model for model, row in models.items() if row.get("cost_unknown")):
-        price = f"{f'{price} and more' if usd else 'unknown'} (no price for {unknown})"
+        price = f"{price} and more" if usd else "unknown"
+        price += f" (no price for {unknown})"
     return f"{price}, {tokens:,} tokens"

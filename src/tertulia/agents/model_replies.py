@@ -6,10 +6,9 @@ from typing import Any
 from tertulia.agents import replies
 from tertulia.agents.protocol import Agent
 from tertulia.agents.state import AgentState
-from tertulia.messages import Json, calls_in, text_of
+from tertulia.messages import Json, calls_in, safe_name, text_of
 from tertulia.models.entry import Call
 from tertulia.models.settings import instantiate
-from tertulia.models.wire import safe_name
 from tertulia.models.wrapper import OpenAIWrapper
 
 PLAIN_TEXT = {"tools": None, "functions": None, "response_format": None}

@@ -13,7 +13,7 @@ from tertulia.agents import delivery
 from tertulia.agents.chat import current_chat
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.protocol import Agent
-from tertulia.messages import Json, as_dict, text_of
+from tertulia.messages import Json, as_dict, parts_of, text_of
 from tertulia.models import images
 from tertulia.models.defaults import FIND_A_MODEL
 from tertulia.secrets import public_url
@@ -58,11 +58,9 @@ class MultimodalConversableAgent(ConversableAgent):
 
     def _with_images(self, content: str | list[Json], trusted: set[str]) -> str | list[Json]:
         replace = partial(self._image, trusted, iter(range(MAX_IMAGES)))
-        parts = [
-            new
-            for part in ([{"type": "text", "text": content}] if isinstance(content, str) else content)
-            for new in (images.split(part["text"], replace) if part.get("type") == "text" else [part])
-        ]
+        parts: list[Json] = []
+        for part in parts_of(content):
+            parts += images.split(part["text"], replace) if part.get("type") == "text" else [part]
         return parts[0]["text"] if len(parts) == 1 and parts[0].get("type") == "text" else parts
 
     def _image(self, trusted: set[str], allowance: Iterator[int], tag: re.Match[str]) -> Json | str:
@@ -83,7 +81,8 @@ class MultimodalConversableAgent(ConversableAgent):
     def _allowed_file(self, source: str) -> str:
         """Links are followed first, since generated code can make them."""
         places = [] if "\0" in source else [Path(base, source) for base in (Path(), *self.image_dirs)]
-        found = [path for path in map(os.path.realpath, places) if any(map(Path(path).is_relative_to, self.image_dirs))]
+        real = [os.path.realpath(place) for place in places]
+        found = [path for path in real if any(Path(path).is_relative_to(folder) for folder in self.image_dirs)]
         if not found:
             raise images.UnusableImage("it is not in one of this agent's image_dirs")
         return next(filter(os.path.isfile, found), found[0])

@@ -29,15 +29,17 @@ async def take(sender: Any, recipient: Any) -> AbstractContextManager[None]:
     def sit() -> bool:
         with _lock:
             holders = _taken.setdefault(seat, [])
-            if not holders or holders[-1][-1] in outer:  # free, or lent by a chat that this one is nested in
+            holder = holders[-1] if holders else None
+            if holder is None or holder[-1] in outer:  # free, or lent by a chat that this one is nested in
                 holders.append(mine)
                 return True
-            if holders[-1][0] is mine[0]:
+            if holder[0] is mine[0]:  # held by a relative, who will finish
                 return False
         # A stranger might be waiting for this very thread, so waiting for it could last for ever.
+        who = f"{hosts[0].name} is" if hosts else f"{sender.name} and {recipient.name} are"
         raise ChatInProgress(
-            f"{hosts[0].name + ' is' if hosts else f'{sender.name} and {recipient.name} are'} already mid-chat on "
-            "another thread or task. Build separate agents for each chat that runs at the same time."
+            f"{who} already mid-chat on another thread or task. "
+            "Build separate agents for each chat that runs at the same time."
         )
 
     await _bridge.until(sit)

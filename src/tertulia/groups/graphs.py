@@ -54,7 +54,10 @@ def visualize_speaker_transitions_dict(
     networkx, pyplot = require("networkx", "plot"), require("matplotlib.pyplot", "plot")
     drawing = networkx.DiGraph({a.name: [b.name for b in speaker_transitions_dict.get(a, ())] for a in agents})
     networkx.draw(drawing, with_labels=True)
-    pyplot.savefig(export_path) if export_path else pyplot.show()
+    if export_path:
+        pyplot.savefig(export_path)
+    else:
+        pyplot.show()
 
 
 def mermaid(graph: Graph, first: Any, requires: Graph) -> str:

@@ -148,9 +148,8 @@ class GroupChat:
     def _roster(self, candidates: list[Any]) -> list[Any]:
         """Whom the selector's system message describes. Ours is the same in every round, so provider caches hit."""
         is_ours = getattr(self.select_speaker_msg, "__func__", None) is GroupChat.select_speaker_msg
-        if not (
-            is_ours and self.select_speaker_message_template is _SELECTOR_ROLE and self.select_speaker_prompt_template
-        ):
+        is_ours = is_ours and self.select_speaker_message_template is _SELECTOR_ROLE
+        if not (is_ours and self.select_speaker_prompt_template):
             return candidates
         reachable = set(candidates).union(*self.allowed_speaker_transitions_dict.values())
         return [agent for agent in self.agents if agent in reachable]

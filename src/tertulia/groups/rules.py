@@ -52,10 +52,9 @@ def successors(group: "GroupChat", last: Any) -> list[Any]:
 
 def ready(group: "GroupChat", agents: list[Any], spoken: Set[Any]) -> list[Any]:
     """Those whose `requires` have all spoken."""
-    requires = group.requires
-    return (
-        [agent for agent in agents if all(need in spoken for need in requires.get(agent, ()))] if requires else agents
-    )
+    if not group.requires:
+        return agents
+    return [agent for agent in agents if all(need in spoken for need in group.requires.get(agent, ()))]
 
 
 def candidates(group: "GroupChat", last: Any) -> tuple[list[Any], str]:
@@ -104,12 +103,10 @@ def _never_speak(group: "GroupChat", needed: set[Any]) -> list[Any]:
     if not waiting:
         return []
     edges = {agent: successors(group, agent) for agent in group.agents}
-    free = ready(group, group.agents, set())
+    first = [group.first_speaker] if group.first_speaker else ready(group, group.agents, set())
     # Whoever opens a turn has spoken. With a first speaker, that is taken to be a member whom nobody hands over to.
     openers = frozenset(needed.difference(*edges.values())) if group.first_speaker else frozenset()
-    stack = [
-        (agent, openers | (needed & {agent})) for agent in ([group.first_speaker] if group.first_speaker else free)
-    ]
+    stack = [(agent, openers | (needed & {agent})) for agent in first]
     seen = set(stack)
     while stack and waiting:
         speaker, spoken = stack.pop()

@@ -52,12 +52,14 @@ def load(source: str | Path, public_only: bool = False) -> str:
     """A file, URL or data URI, as a data URI. It blocks."""
     from http.client import HTTPException
 
+    from tertulia.models.providers.download import download
+
     source = str(source)
     try:
         if source.startswith("data:"):
             return data_uri(base64.b64decode(source.partition(",")[2]))
         if is_url(source):
-            return data_uri(_download(source, public_only))
+            return data_uri(download(source, MAX_BYTES + 1, public_only))
         path = Path(source).expanduser()
         if not path.is_file():
             raise UnusableImage("there is no such file")
@@ -65,12 +67,6 @@ def load(source: str | Path, public_only: bool = False) -> str:
             return data_uri(file.read(MAX_BYTES + 1))
     except (OSError, ValueError, RuntimeError, HTTPException) as error:
         raise UnusableImage(str(getattr(error, "reason", error))) from None
-
-
-def _download(url: str, public_only: bool) -> bytes:
-    from tertulia.models.providers.download import download
-
-    return download(url, MAX_BYTES + 1, public_only)
 
 
 def image_part(url: str) -> Json:
@@ -146,9 +142,8 @@ def convert_base64_to_data_uri(base64_image: str) -> str:
 
 def get_image_data(image_file: Any, use_b64: bool = True) -> str | bytes:
     """The bytes of a file, URL, data URI or Pillow image, by default in base64."""
-    encoded = (load(image_file) if isinstance(image_file, str | Path) else pil_to_data_uri(image_file)).partition(",")[
-        2
-    ]
+    uri = load(image_file) if isinstance(image_file, str | Path) else pil_to_data_uri(image_file)
+    encoded = uri.partition(",")[2]
     return encoded if use_b64 else base64.b64decode(encoded)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tertulia.messages import Json, calls_in, spelled_out
+from tertulia.messages import Json, calls_in, parts_of, spelled_out
 
 Fix = Callable[[Json], Json]
 
@@ -13,7 +13,7 @@ Fix = Callable[[Json], Json]
 def _joined(first: str | list[Json], second: str | list[Json], gap: str) -> str | list[Json]:
     if isinstance(first, str) and isinstance(second, str):
         return gap.join(filter(None, (first, second)))
-    return [part for c in (first, second) if c for part in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
+    return [*parts_of(first), *parts_of(second)]
 
 
 def _names_in_text(request: Json) -> Json:

@@ -1,28 +1,14 @@
 """Turns a history into messages that a strict server accepts. The history itself is left alone."""
 
-import re
-import unicodedata
-import zlib
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
-from tertulia.messages import Json, text_of
+from tertulia.messages import Json, safe_name, text_of
 
 NUDGE = "Go on, or say TERMINATE if the task is finished."
 _SILENCE = "(no reply)"
 _NO_RESULT = "This call has no result: it was not run, or did not finish."
 _OURS = ("context", "tool_responses", "override_role", "tool_call_id", "tool_calls", "function_call")
 _SIMPLE = frozenset({"content", "role", "name"})
-
-
-@lru_cache(maxsize=4096)
-def safe_name(name: str) -> str:
-    """A name within `[A-Za-z0-9_-]{1,64}`. Names with no Latin letters still differ from each other."""
-    letters = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
-    safe = re.sub(r"[^\w-]", "_", letters, flags=re.ASCII)
-    if letters.isascii() and 0 < len(safe) <= 64:
-        return safe
-    return f"{safe.strip('_')[:55]}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
 def valid_messages(messages: Iterable[Json]) -> list[Json]:
@@ -73,11 +59,10 @@ def _cleaned(message: Json) -> Json:
     role, content = clean.setdefault("role", "user"), clean.get("content")
     if name := clean.pop("name", None):
         clean["name"] = safe_name(name)
+    is_blank = not content or (isinstance(content, str) and content.isspace())
     if content and not isinstance(content, str | list):
         clean["content"] = str(content)
-    elif (not content or (isinstance(content, str) and content.isspace())) and not (
-        "tool_calls" in clean or "function_call" in clean
-    ):
+    elif is_blank and "tool_calls" not in clean and "function_call" not in clean:
         clean["content"] = NUDGE if role == "user" else _SILENCE
     elif role != "user" and isinstance(content, list) and any("image_url" in part for part in content):
         clean["content"] = text_of(clean)  # only a user's turn may hold an image

@@ -1,11 +1,8 @@
 """A model call as the attributes of OpenTelemetry's GenAI semantic conventions."""
 
-from contextlib import suppress
-from typing import Any
-
 from tertulia import events
 from tertulia.messages import Json, text_of
-from tertulia.tools import parse_arguments
+from tertulia.tools.calls import arguments_or_text
 
 _PROVIDERS = {
     "azure": "azure.ai.openai", "google": "gcp.gemini", "gemini": "gcp.gemini", "bedrock": "aws.bedrock",
@@ -71,7 +68,5 @@ def _message(message: Json) -> Json:
 
 
 def _call(call_id: str | None, function: Json) -> Json:
-    arguments: Any = function.get("arguments")
-    with suppress(ValueError):
-        arguments = parse_arguments(arguments)
+    arguments = arguments_or_text(function.get("arguments"))
     return {"type": "tool_call", "id": call_id, "name": function.get("name"), "arguments": arguments}

@@ -3,7 +3,6 @@
 import sqlite3
 import threading
 import uuid
-from contextlib import suppress
 from typing import Any
 
 from tertulia import events
@@ -12,7 +11,7 @@ from tertulia.messages import Json
 from tertulia.observe.loggers import BaseLogger, FileLogger, Named, SqliteLogger, timestamp
 from tertulia.observe.shield import Shield
 from tertulia.secrets import marked, redacted
-from tertulia.tools import parse_arguments
+from tertulia.tools.calls import arguments_or_text
 
 __all__ = [
     "BaseLogger", "FileLogger", "SqliteLogger", "get_connection", "log_event", "logging_enabled", "start", "stop",
@@ -52,9 +51,7 @@ class _Recording:
                 details = {"reply_func_name": event.function, "final": True, "reply": event.reply}
                 self.log("log_event", Named(event.agent), "reply_func_executed", **details)
             case events.ToolFinished():
-                arguments: Any = event.arguments
-                with suppress(ValueError):
-                    arguments = parse_arguments(arguments)
+                arguments = arguments_or_text(event.arguments)
                 self.log("log_function_use", Named(event.agent), Named(event.name), arguments, event.result)
             case events.AgentCreated():
                 settings = {"name": event.agent, "class": event.kind.__name__, **event.settings}

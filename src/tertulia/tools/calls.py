@@ -53,6 +53,14 @@ def parse_arguments(text: str | Json | None) -> Json:
     return arguments or {}
 
 
+def arguments_or_text(text: str | Json | None) -> Any:
+    """For a record of the call: the arguments, or as they were written if they cannot be read."""
+    try:
+        return parse_arguments(text)
+    except ToolError:
+        return text
+
+
 def as_json_text(value: Any) -> str:
     if isinstance(value, str):
         return value

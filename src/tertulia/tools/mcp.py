@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from tertulia import _bridge, tenancy
 from tertulia.errors import ConfigError
-from tertulia.models.wire import safe_name
+from tertulia.messages import safe_name
 from tertulia.secrets import masked, public_url
 from tertulia.tools.mcp_session import MCPServerError, Session, over_http, over_stdio
 

@@ -2,15 +2,17 @@
 
 import time
 import uuid
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
 from tertulia import _bridge
+from tertulia.messages import calls_in
 from tertulia.models.local import engine, prompt, reply
 from tertulia.models.local.weights import describe
+from tertulia.models.streaming import Assembly
 
-__all__ = ["complete", "describe", "stream"]
+__all__ = ["complete", "describe", "pump", "stream"]
 
 
 def stream(request: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
@@ -37,21 +39,20 @@ def stream(request: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
     yield {**head, "choices": [], "usage": usage}
 
 
-def complete(request: dict[str, Any]) -> dict[str, Any]:
-    """Return one `chat.completion` dict."""
-    choices: dict[int, dict[str, Any]] = {}
+def pump(request: dict[str, Any], on_chunk: Callable[[dict[str, Any]], None]) -> None:
+    """Pass on each chunk, until the reply ends or the caller is cancelled."""
     with closing(stream(request)) as chunks:
         for chunk in chunks:
             _bridge.check_cancelled()
-            for part in chunk["choices"]:
-                choice = choices.setdefault(part["index"], {"index": part["index"], "message": {"content": ""}})
-                message, delta = choice["message"], part["delta"]
-                message.update(delta, content=message["content"] + delta.get("content", ""))
-                choice["finish_reason"] = part["finish_reason"]
-    for choice in choices.values():
-        message = choice["message"]
-        for call in message.get("tool_calls", []):
-            del call["index"]
-        if choice["finish_reason"] in ("tool_calls", "function_call"):
+            on_chunk(chunk)
+
+
+def complete(request: dict[str, Any]) -> dict[str, Any]:
+    """Return one `chat.completion` dict."""
+    assembly = Assembly(lambda text, choice: None)
+    pump(request, assembly.add)
+    response = assembly.response()
+    for message in (choice["message"] for choice in response["choices"]):
+        if calls_in(message):
             message["content"] = message["content"] or None
-    return {**chunk, "object": "chat.completion", "choices": list(choices.values())}
+    return response

@@ -5,16 +5,15 @@ import json
 import random
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, nullcontext
 from typing import Any, TypeVar
 
 from tertulia import _bridge
 from tertulia._bridge import background
-from tertulia.errors import ConfigError, MissingExtra, require
+from tertulia.errors import MissingExtra, require
 from tertulia.messages import Json, plain
 from tertulia.models import images, quirks, wire
-from tertulia.models.failures import ProviderError, Unreachable
-from tertulia.models.providers import OnChunk, shapes
+from tertulia.models.providers import OnChunk, sdk_errors, shapes
 from tertulia.models.providers.dialects import dialect_of, link_of
 from tertulia.models.settings import CLOUD_KEYS
 from tertulia.secrets import public_url
@@ -95,7 +94,7 @@ class Adapter:
                 except MissingExtra:
                     raise
                 except Exception as error:
-                    raise ConfigError(_SETUP.get(type(_causes(error)[0]).__name__, _said(error))) from None
+                    raise sdk_errors.of_setup(error) from None
             return _clients[key]
 
     async def _arguments(self, request: Json) -> Json:
@@ -132,10 +131,8 @@ class Adapter:
             try:
                 return await attempt()
             except Exception as error:
-                failure, asked = _translated(error), _retry_after(error)
-            status = getattr(failure, "status_code", None) or 0
-            may_pass = isinstance(failure, TimeoutError | Unreachable) or status in (408, 409, 429) or status >= 500
-            if tried >= retries or not may_pass:
+                failure, asked = sdk_errors.translated(error), sdk_errors.retry_after(error)
+            if tried >= retries or not sdk_errors.may_pass(failure):
                 raise failure  # outside the handler: the SDK's error holds the request, and so the key
             await _bridge.sleep(min(0.5 * 2**tried, 8) * random.uniform(0.75, 1) if asked is None else asked)
             tried += 1
@@ -143,10 +140,6 @@ class Adapter:
 
 connect = Adapter
 _SDKS = {"gemini": "google.genai", "bedrock": "boto3", "mistral": "mistralai", "cerebras": "cerebras.cloud.sdk"}
-_SETUP = {
-    "NoRegionError": 'Bedrock needs a region. Set AWS_REGION, or give the entry an "aws_region".',
-    "MissingApiKeyError": "No credentials or project were found. The providers page of the docs lists the settings.",
-}
 
 
 class _Thoughts:
@@ -165,60 +158,3 @@ class _Thoughts:
                 self._signature = ""
             if len(call.get("id", "")) > 40:  # OpenAI's limit, which matters in a mixed group
                 call["id"] = f"call_{hashlib.sha256(call['id'].encode()).hexdigest()[:24]}"
-
-
-def _causes(error: BaseException) -> list[BaseException]:
-    """The SDK's own error, and those that led to it."""
-    found: list[BaseException] = []
-    cause = getattr(error, "original_exception", None) or error
-    while cause is not None and cause not in found:
-        found.append(cause)
-        cause = cause.__cause__
-    return found
-
-
-def _translated(error: Exception) -> Exception:
-    causes, said = _causes(error), _said(error)
-    kinds = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
-    if status := _status(error):
-        return ProviderError(said, 401 if "API key not valid" in said else status)  # Gemini says that with a 400
-    if "Timeout" in kinds:
-        return TimeoutError()
-    if any(kind in kinds for kind in ("Connect", "TransportError", "ProtocolError", "NoResponse")):
-        return Unreachable(f"{said.rstrip('.') or type(causes[0]).__name__}.")
-    if "unexpected keyword" in said or "extra_forbidden" in said or "ParamValidationError" in kinds:
-        return TypeError(f"llm_config has a setting that this provider lacks or cannot use: {said}")
-    return ProviderError(said, 400 if "UnsupportedParameter" in kinds else None)
-
-
-def _status(error: Exception) -> int | None:
-    cause = _causes(error)[0]
-    aws = _aws_metadata(cause).get("HTTPStatusCode")
-    found = (getattr(error, "status_code", None), getattr(cause, "code", None), aws)
-    return next((status for status in found if isinstance(status, int) and status >= 300), None)
-
-
-def _aws_metadata(error: BaseException) -> Json:
-    response = getattr(error, "response", None)
-    return response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
-
-
-def _retry_after(error: Exception) -> float | None:
-    cause = _causes(error)[0]
-    holders = (cause, getattr(cause, "response", None))
-    for headers in (_aws_metadata(cause).get("HTTPHeaders"), *(getattr(h, "headers", None) for h in holders)):
-        with suppress(TypeError, KeyError, ValueError):
-            if 0 <= (seconds := float(headers["retry-after"])) <= 60:  # type: ignore[index]
-                return seconds
-    return None
-
-
-def _said(error: Exception) -> str:
-    """The server's own sentence, without the SDK's wrapping."""
-    cause = _causes(error)[0]
-    body = getattr(cause, "body", None) or getattr(cause, "details", None) or getattr(cause, "error", None)
-    with suppress(TypeError, ValueError):
-        body = json.loads(body)  # type: ignore[arg-type]
-    while isinstance(body, dict):
-        body = body.get("error") or body.get("message")
-    return body if isinstance(body, str) else str(cause)

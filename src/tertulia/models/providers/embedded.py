@@ -1,8 +1,5 @@
 """The model that runs in this process."""
 
-from contextlib import closing
-from typing import Any
-
 from tertulia import _bridge
 from tertulia.messages import Json
 from tertulia.models import local
@@ -17,15 +14,7 @@ class Embedded:
         return response
 
     async def stream(self, request: Json, on_chunk: OnChunk) -> None:
-        await _bridge.call(_pump, request, on_chunk)
-
-
-def _pump(request: Json, on_chunk: OnChunk) -> None:
-    chunks: Any = local.stream(request)
-    with closing(chunks):
-        for chunk in chunks:
-            _bridge.check_cancelled()
-            on_chunk(chunk)
+        await _bridge.call(local.pump, request, on_chunk)
 
 
 def connect(settings: Json) -> Embedded:

@@ -5,6 +5,7 @@ import json
 import os
 from base64 import b64encode
 from functools import cache, cached_property
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
@@ -66,8 +67,10 @@ class OpenAICompatible:
         attempt = await self._direct.post(path, content) if self._direct else None
         if attempt and 300 <= attempt.status < 400:  # redirects are the SDK's to follow
             attempt = self._direct = None
-        is_done = attempt and attempt.status == 200
-        raw = attempt.content if attempt and is_done else await self.clients.post(path, content, self._options, attempt)
+        if attempt and attempt.status == 200:
+            raw = attempt.content
+        else:
+            raw = await self.clients.post(path, content, self._options, attempt)
         try:
             answer: Json = json.loads(raw)
         except ValueError:
@@ -78,7 +81,8 @@ class OpenAICompatible:
         await self.clients.post_for_events(path, _encoded(body), self._options, on_event)
 
     def _checked(self, request: Json) -> Json:
-        if not request.keys() <= _COMMON_KEYS and (unknown := sorted(request.keys() - _sdk_keys())):
+        rare = request.keys() - _COMMON_KEYS  # only these are worth importing the SDK for
+        if rare and (unknown := sorted(rare - sdk_keys("Completions", "chat.Completions"))):
             raise TypeError(
                 f"llm_config has keys that the OpenAI API lacks: {', '.join(unknown)}. "
                 'Check the spelling, or put settings of your own server under "extra_body".'
@@ -102,10 +106,10 @@ def _encoded(body: Json) -> bytes:
 
 
 @cache
-def _sdk_keys() -> set[str]:
-    from openai.resources import Completions, chat
-
-    return {key for api in (Completions, chat.Completions) for key in inspect.signature(api.create).parameters}
+def sdk_keys(*apis: str) -> set[str]:
+    """The parameters of these classes of `openai.resources`."""
+    methods = (resolve_name(f"openai.resources.{api}.create") for api in apis)
+    return {key for method in methods for key in inspect.signature(method).parameters}
 
 
 def _for_openai(options: Json) -> Json:

@@ -1,14 +1,11 @@
 """OpenAI's Responses API. Each request carries the whole history, and nothing is stored unless `store` is set."""
 
-import inspect
-from functools import cache
-
 from tertulia.errors import ModelError
 from tertulia.messages import Json
 from tertulia.models import quirks
 from tertulia.models.failures import ProviderError, Unreachable
 from tertulia.models.providers import OnChunk, shapes
-from tertulia.models.providers.openai_api import OpenAICompatible
+from tertulia.models.providers.openai_api import OpenAICompatible, sdk_keys
 
 _RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"}
 _IGNORED = ("seed", "stream_options", "frequency_penalty", "presence_penalty")  # shared by a list, and lacking here
@@ -63,19 +60,12 @@ class Responses(OpenAICompatible):
             body["reasoning"] = {**body.get("reasoning", {}), "effort": effort}
         if body.get("n") == 1:
             del body["n"]
-        if unknown := sorted(body.keys() - _sdk_keys()):
+        if unknown := sorted(body.keys() - sdk_keys("responses.Responses")):
             raise TypeError(f"llm_config has keys that the Responses API lacks: {', '.join(unknown)}.")
         return body | self.extra_body
 
 
 connect = Responses
-
-
-@cache
-def _sdk_keys() -> set[str]:
-    from openai.resources import responses
-
-    return set(inspect.signature(responses.Responses.create).parameters)
 
 
 def _flat(nested: Json, kind: str, **defaults: object) -> Json:
