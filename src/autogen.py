@@ -1,5 +1,8 @@
 """Classic AutoGen's import paths, each with the Tertulia modules that hold its names."""
 
+import logging
+from importlib import import_module
+
 from tertulia._classic import install
 
 install(
@@ -10,7 +13,7 @@ install(
         "agentchat.agent": ["tertulia.agents.protocol"],
         "agentchat.assistant_agent": ["tertulia"],
         "agentchat.chat": ["tertulia"],
-        "agentchat.conversable_agent": ["tertulia"],
+        "agentchat.conversable_agent": ["tertulia", "tertulia.io", "termcolor"],
         "agentchat.groupchat": ["tertulia"],
         "agentchat.user_proxy_agent": ["tertulia"],
         "agentchat.utils": ["tertulia"],
@@ -18,6 +21,7 @@ install(
         "agentchat.contrib.capabilities": [],
         "agentchat.contrib.capabilities.agent_capability": ["tertulia.agents.protocol"],
         "agentchat.contrib.capabilities.teachability": ["tertulia.knowledge.teachability"],
+        "agentchat.contrib.capabilities.text_compressors": ["tertulia.context"],
         "agentchat.contrib.capabilities.transform_messages": ["tertulia.context"],
         "agentchat.contrib.capabilities.transforms": ["tertulia.context"],
         "agentchat.contrib.compressible_agent": ["tertulia.context"],
@@ -44,6 +48,7 @@ install(
         "coding.local_commandline_code_executor": ["tertulia.sandbox"],
         "coding.markdown_code_extractor": ["tertulia.sandbox"],
         "exception_utils": ["tertulia.errors"],
+        "formatting_utils": ["termcolor"],
         "function_utils": ["tertulia.tools"],
         "graph_utils": ["tertulia.groups.graphs"],
         "io": ["tertulia.io"],
@@ -53,6 +58,8 @@ install(
         "llm_config": ["tertulia"],
         "logger": ["tertulia.observe.runtime_logging"],
         "logger.base_logger": ["tertulia.observe.runtime_logging"],
+        "logger.file_logger": ["tertulia.observe.runtime_logging"],
+        "logger.sqlite_logger": ["tertulia.observe.runtime_logging"],
         "math_utils": ["tertulia.tuning.math_utils"],
         "oai": ["tertulia", "tertulia.tuning"],
         "oai.completion": ["tertulia.tuning"],
@@ -64,3 +71,7 @@ install(
         "version": ["tertulia"],
     },
 )
+
+# `autogen.logger` is both a package and a Logger. The package comes first, or importing it would take the name.
+import_module(f"{__name__}.logger")
+logger = logging.getLogger("tertulia")

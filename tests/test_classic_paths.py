@@ -1,4 +1,5 @@
 import importlib
+import logging
 import subprocess
 import sys
 
@@ -15,6 +16,8 @@ NAMES = {
     ".agentchat": f"{AGENTS} initiate_chats gather_usage_summary contrib",
     ".agentchat.agent": "Agent LLMAgent",
     ".agentchat.chat": "ChatResult initiate_chats a_initiate_chats",
+    ".agentchat.contrib.capabilities.text_compressors": "TextCompressor",
+    ".agentchat.conversable_agent": "ConversableAgent IOStream colored",
     ".agentchat.groupchat": "GroupChat GroupChatManager",
     ".oai": MODELS,
     ".oai.openai_utils": "config_list_from_dotenv config_list_openai_aoai get_config_list",
@@ -23,8 +26,11 @@ NAMES = {
     ".cache.in_memory_cache": "InMemoryCache",
     ".code_utils": "extract_code execute_code infer_lang content_str create_virtual_env",
     ".coding": "CodeBlock CodeResult CodeExecutor LocalCommandLineCodeExecutor DockerCommandLineCodeExecutor",
+    ".formatting_utils": "colored",
     ".graph_utils": "visualize_speaker_transitions_dict",
     ".io": "IOStream IOConsole",
+    ".logger.file_logger": "FileLogger",
+    ".logger.sqlite_logger": "SqliteLogger",
 }
 
 
@@ -36,6 +42,13 @@ def test_classic_names(path):
 
 def test_they_are_the_same_objects():
     assert autogen.agentchat.groupchat.GroupChat is autogen.GroupChat is tertulia.GroupChat
+
+
+def test_logger_is_a_logger_and_a_package():
+    from autogen.logger.base_logger import BaseLogger
+
+    assert autogen.logger is logging.getLogger("tertulia")
+    assert BaseLogger is autogen.runtime_logging.BaseLogger
 
 
 @pytest.mark.parametrize(
