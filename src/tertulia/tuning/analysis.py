@@ -82,6 +82,7 @@ class Analysis:
         unscored = len(self.trials) - len(scored)
         axes.set_title(f"{len(self.trials)} trials" + (f", {unscored} of them stopped before scoring" * bool(unscored)))
         axes.set_xlim(left=0)
+        axes.locator_params(axis="x", nbins=6)  # small prices make long labels
         axes.grid(alpha=0.2)
         figure.legend(loc="outside lower center", ncols=3, frameon=False)
         if path:
