@@ -216,3 +216,19 @@ def test_files(call):
         FILE.write_text(bad)
         with pytest.raises(ValueError, match=why), replay(FILE):
             pass
+
+
+@pytest.mark.parametrize(
+    "edit", [{"request": None}, {"result": {}}, {"result": "x"}, {"agent": []}, {"error": 1}, {"default_model": 1}]
+)
+def test_a_recording_that_was_edited_wrongly_says_so(edit):
+    def ask(llm_config):
+        OpenAIWrapper(**llm_config).create(messages=[{"role": "user", "content": "q"}])
+
+    with record(FILE):
+        ask(ScriptedModel("x", name="m").llm_config)
+    data = json.loads(FILE.read_text())
+    (data if "default_model" in edit else data["effects"][0]).update(edit)
+    FILE.write_text(json.dumps(data))
+    with pytest.raises(ValueError, match="cannot be replayed"), replay(FILE):
+        ask(NO_MODEL)

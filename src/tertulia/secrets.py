@@ -36,7 +36,7 @@ def masked(value: Any, secret: bool = False) -> Any:
         }
     if type(value) in (list, tuple):
         return type(value)(masked(item, secret) for item in value)
-    if isinstance(value, str) and (secret or (value.startswith("http") and _URL_SECRETS.search(value))):
+    if isinstance(value, str) and (secret or (value.lstrip().startswith("http") and _URL_SECRETS.search(value))):
         _known.update(filter(_KEY_LIKE.fullmatch, secrets_in(Secret(value))))
         return Secret(value)
     return value

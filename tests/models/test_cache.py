@@ -54,7 +54,13 @@ def test_it_is_off_unless_asked_for(server):
     assert ([ask(client), ask(client)], [*Path().iterdir()]) == (["a", "b"], [])
 
 
-@pytest.mark.parametrize("damage", [b"", b'{"choices": [', b"[]", b'{"choices": [1]}', pickle.dumps({"choices": [1]})])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        *(b"", b'{"choices": [', b"[]", b'{"choices": [1]}', pickle.dumps({"choices": [1]})),
+        *(b'{"choices": [null], "usage": {}}', b'{"choices": [{"message": {"content": "x"}}], "usage": 1}'),
+    ],
+)
 def test_a_damaged_answer_is_asked_for_again_and_no_key_is_stored(server, damage):
     client = OpenAIWrapper(**server.model("m", "a", "b", cache_seed=7))
     ask(client)

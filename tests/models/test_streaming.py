@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import Raw
 
-from autogen import OpenAIWrapper, events
+from autogen import ConversableAgent, OpenAIWrapper, events
 
 ASK = {"messages": [{"role": "user", "content": "q"}], "stream": True}
 
@@ -50,6 +50,12 @@ def test_text_as_servers_stream_it(server, call, capsys, chunks):
     response = call(OpenAIWrapper(**server.model("m", Raw(chunks))).create, **ASK)
     assert (response.choices[0].message.content, capsys.readouterr().out) == ("ab", "ab\n")
     assert response.usage.total_tokens > 0
+
+
+def test_arguments_that_begin_as_text_and_arrive_as_an_object(server):
+    config = server.model("m", Raw([piece("", "f", index=0, id="1"), piece({"a": 1}, index=0)]), stream=True)
+    reply = ConversableAgent("a", llm_config=config).generate_reply(ASK["messages"])
+    assert reply["tool_calls"][0]["function"] == {"name": "f", "arguments": '{"a": 1}'}
 
 
 def test_reported_usage_is_used_and_a_server_may_refuse_to_report_it(server, call):

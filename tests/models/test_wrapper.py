@@ -213,3 +213,10 @@ def test_the_rate_limit_holds_when_a_call_names_its_own_model(server, monkeypatc
 @pytest.mark.parametrize(("model", "is_free"), [("deepseek-r1:7b", True), ("deepseek-r1:671b-cloud", False)])
 def test_a_model_on_your_own_ollama_is_not_charged_at_its_makers_price(server, model, is_free):
     assert (OpenAIWrapper(**server.model(model, "x", api_type="ollama")).create(**ASK).cost == 0) == is_free
+
+
+def test_stray_spaces_round_the_api_type_and_the_url(server):
+    url = f" {server.url.removesuffix('/v1')} "
+    OpenAIWrapper(**server.model("m", "x", api_type=" azure ", api_version="v9", base_url=url)).create(**ASK)
+    OpenAIWrapper(**server.model("m", "x", base_url=f" {server.url}\n")).create(**ASK)
+    assert server.paths == ["/openai/deployments/m/chat/completions?api-version=v9", "/v1/chat/completions"]

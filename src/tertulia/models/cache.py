@@ -27,6 +27,14 @@ def cache_key(endpoint: str, request: Json) -> str:
     return sha256(json.dumps([endpoint, asked], sort_keys=True, default=repr).encode()).hexdigest()
 
 
+def is_an_answer(stored: Any) -> bool:
+    """Whether what a cache or a file gave back still has the shape of a response."""
+    match stored:
+        case {"choices": [_, *_] as choices, "usage": dict()}:
+            return all(isinstance(c, dict) and isinstance(c.get("message", c.get("text")), dict | str) for c in choices)
+    return False
+
+
 class Cache:
     """Make one with `Cache.disk()` or `Cache.redis()`, or use `InMemoryCache`."""
 

@@ -11,7 +11,7 @@ from tertulia import _bridge, effects, events, secrets
 from tertulia.errors import ModelError
 from tertulia.messages import Json
 from tertulia.models import estimates, overflow, providers, quirks
-from tertulia.models.cache import AbstractCache, cache_key
+from tertulia.models.cache import AbstractCache, cache_key, is_an_answer
 from tertulia.models.failures import explained
 from tertulia.models.providers.custom import Custom
 from tertulia.models.settings import NEVER_SENT, is_free, price_of
@@ -95,7 +95,7 @@ class Entry:
             return {"response": await self._until_accepted(request, call), "cached": False}
         key = cache_key(self.provider.endpoint, {**request, "extra_body": self.settings.get("extra_body")})
         stored = await _bridge.call(cache.get, key, None)
-        if isinstance(stored, dict) and stored.get("choices") and "usage" in stored:
+        if is_an_answer(stored):
             return {"response": stored, "cached": True}
         response = await self._until_accepted(request, call)
         await _bridge.call(cache.set, key, dict(response))

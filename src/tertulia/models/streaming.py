@@ -78,7 +78,9 @@ def _extend(into: Json, delta: Json) -> None:
         if value is None or key == "tool_calls":
             continue
         if isinstance(value, dict):
-            _extend(into.setdefault(key, {}), value)
+            if not isinstance(into.get(key), dict):  # some servers open `arguments` as text, and then send an object
+                into[key] = {}
+            _extend(into[key], value)
         elif not isinstance(value, str) or key in ("role", "id", "type"):
             into[key] = value if value != "" else into.get(key)
         elif not isinstance(into.get(key), _Pieces):

@@ -14,6 +14,7 @@ from typing import Any
 from tertulia.effects import Effect
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
+from tertulia.models.cache import is_an_answer
 from tertulia.secrets import known, marked, redacted
 
 FORMAT, VERSION = "tertulia-recording", 1
@@ -117,6 +118,8 @@ def read(path: Path) -> Tape:
         steps: dict[str, Step] = {}
         for row in data["effects"]:
             steps[row["key"]] = _unpacked(row, steps)
+        if not isinstance(data["default_model"], list | None):
+            raise ValueError("its default_model is not a list")
         return Tape([*steps.values()], data["overlapped"], data["default_model"])
     except (ValueError, LookupError, TypeError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -124,6 +127,8 @@ def read(path: Path) -> Tape:
 
 
 def _unpacked(row: Json, earlier: dict[str, Step]) -> Step:
+    if not (_has_a_request(row) and _has_an_outcome(row)):
+        raise ValueError(f"effect {row['key']} is malformed")
     request = row["request"]
     request = earlier[request.removeprefix("as in ")].request if isinstance(request, str) else _canonical(request)
     messages: list[str] = []
@@ -134,3 +139,23 @@ def _unpacked(row: Json, earlier: dict[str, Step]) -> Step:
             messages.append(_canonical(item))
     outcome = {"error": row["error"]} if "error" in row else {"result": row["result"]}
     return Step(row["key"], row["kind"], row["agent"], request, tuple(messages), outcome)
+
+
+def _has_a_request(row: Json) -> bool:
+    return isinstance(row["request"], dict | str) and all(isinstance(row[key], str) for key in ("key", "kind", "agent"))
+
+
+def _has_an_outcome(row: Json) -> bool:
+    match row:
+        case {"error": error}:
+            return isinstance(error, dict) and all(isinstance(error.get(key), str) for key in ("type", "text"))
+        case {"kind": "model", "result": {"response": response, "cached": bool()}}:
+            return is_an_answer(response)
+        case (
+            {"kind": "tool", "result": dict()}
+            | {"kind": "code", "result": {"exit_code": _, "output": _, "files": list()}}
+            | {"kind": "input", "result": str()}
+            | {"kind": "random", "result": int()}
+        ):
+            return True
+    return False

@@ -15,7 +15,7 @@ from tertulia.errors import ConfigError, ModelError, require
 from tertulia.messages import Json
 from tertulia.models.providers import OnChunk
 from tertulia.models.providers.direct import Direct
-from tertulia.models.settings import CONNECTION_KEYS
+from tertulia.models.settings import CONNECTION_KEYS, api_type_of
 from tertulia.secrets import public_url
 
 if TYPE_CHECKING:
@@ -31,9 +31,8 @@ _COMMON_KEYS = frozenset({
 class OpenAICompatible:
     def __init__(self, settings: Json) -> None:
         options = {key: value for key, value in settings.items() if key in CONNECTION_KEYS and value is not None}
-        api_type = str(settings.get("api_type") or "").lower()
-        if isinstance(options.get("api_key"), str):
-            options["api_key"] = options["api_key"].strip()
+        options |= {key: value.strip() for key, value in options.items() if isinstance(value, str)}
+        api_type = api_type_of(settings)
         azure = api_type.startswith("azure") and not str(options.get("base_url")).rstrip("/").endswith("/openai/v1")
         if api_type.startswith("azure") and not azure:  # its v1 API is OpenAI's, but the key is still Azure's
             given = options.get("api_key") or options.get("azure_ad_token")
