@@ -13,7 +13,7 @@ test: .venv/has-dev
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(BIN)/ruff format --check --exclude "*.md" .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

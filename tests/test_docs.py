@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import missing
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -38,6 +39,8 @@ def test_examples_run(page, server):
     done = subprocess.run(
         [sys.executable, "page.py"], env=os.environ | model, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
+    if "MissingExtra" in done.stderr:
+        missing(done.stderr.splitlines()[-1])
     assert done.returncode == 0, done.stderr
 
 

@@ -11,6 +11,7 @@ from typing import Any
 _LACKING = (
     'Tertulia does not have {}. The manual\'s page "Coming from AutoGen" lists what is left out, and what to use.'
 )
+_ALSO_STARRED = ("Completion", "ChatCompletion", "agentchat", "oai", "runtime_logging")  # not `io`: it hides Python's
 
 
 class _Paths(MetaPathFinder, Loader):
@@ -45,7 +46,8 @@ class _Paths(MetaPathFinder, Loader):
     def _names(self, path: str) -> list[str]:
         sources = [import_module(source) for source in self._table[path][:1]]
         names = [name for source in sources for name in getattr(source, "__all__", vars(source))]
-        return [n for n in names if n[0] != "_" and not isinstance(getattr(sources[0], n), ModuleType)]
+        public = [n for n in names if n[0] != "_" and not isinstance(getattr(sources[0], n), ModuleType)]
+        return [*public, *_ALSO_STARRED] if path == self._root else public
 
 
 def install(root: str, table: Mapping[str, Sequence[str]]) -> None:

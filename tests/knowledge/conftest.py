@@ -1,9 +1,17 @@
 import zlib
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from support import missing
 
 from tertulia import events
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _has_the_extra():
+    if not find_spec("fastembed"):
+        missing("The extra `knowledge` is not installed.")
 
 
 class Counting:

@@ -42,13 +42,15 @@ class Screen:
     def conclude(self, answer: Answer) -> None:
         self._end_stream()
         self._console.print()
-        if answer.text:
+        is_cut_short = answer.stop_reason in ("cancelled", "budget")
+        if answer.text and not is_cut_short:  # else it is only the last thing said, and is on the screen already
             self._console.print(
                 Panel(Text(printable(answer.text)), title="Answer", title_align="left"), soft_wrap=False
             )
         if answer.files:
             self._say(f"Files: {', '.join(map(os.path.relpath, answer.files))}")
-        self._say(f"Stop reason: {answer.stop_reason}. Cost: {usage.describe(answer.cost[usage.ACTUAL])}.", "dim")
+        cost = usage.describe(answer.cost[usage.ACTUAL]) + ", not counting any call that was cut off" * is_cut_short
+        self._say(f"Stop reason: {answer.stop_reason}. Cost: {cost}.", "dim")
 
     def follow_up(self) -> str:
         try:
