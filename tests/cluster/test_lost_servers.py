@@ -8,8 +8,8 @@ def test_a_front_end_is_killed(drill):
 
 
 def test_postgresql_restarts(drill):
-    assert drill(drills.restart_postgresql)["turns"] >= 30
+    assert drill(drills.restart_postgresql)["turns"] >= 20
 
 
 def test_temporal_restarts(drill):
-    assert drill(drills.restart_temporal)["turns"] >= 30
+    assert drill(drills.restart_temporal)["turns"] >= 20

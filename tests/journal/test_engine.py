@@ -196,7 +196,7 @@ def test_a_late_listener_gets_the_answer_so_far():
 def test_an_outage_of_the_store_costs_a_turn_no_result_and_no_time(postgres, server):
     def unplug() -> str:
         postgres.control("stop")
-        threading.Timer(4, postgres.control, ["start"]).start()
+        threading.Timer(8, postgres.control, ["start"]).start()
         return "kept"
 
     def remember() -> str:
@@ -206,7 +206,7 @@ def test_an_outage_of_the_store_costs_a_turn_no_result_and_no_time(postgres, ser
 
     config = server.model("bot", Call("unplug"), Call("remember"), "Back.")
     with closing(Database(postgres.new_database())) as database:
-        bench = Bench(database, seconds=4)
+        bench = Bench(database, seconds=8)
         bench.factory = lambda: team_with(config, unplug, remember)
         load_what_turns_need()
         assert bench.say("Go")["text"] == "Back."
