@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import inspect
 import sqlite3
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -163,3 +165,26 @@ def test_the_stack_stays_flat(call, is_overridden):
     if is_overridden:
         other.receive = lambda *args: ConversableAgent.receive(other, *args)
     assert len(call(user.initiate_chat, other, message="q", silent=True).chat_history) == 1201
+
+
+FORKS = """
+import asyncio, os, sys, time
+from tertulia import ConversableAgent
+
+async def nap() -> str:
+    return await asyncio.to_thread(lambda: time.sleep(0.05) or "rested")  # a thread must wake the loop
+
+agent = ConversableAgent("a", function_map={"nap": nap})
+use = lambda: print(agent.execute_function({"name": "nap"})[1]["content"], flush=True)
+use()
+if os.fork() == 0:
+    use()
+    sys.exit()
+os.wait()
+use()
+"""
+
+
+def test_a_forked_child_leaves_the_parents_side_loop_working():
+    done = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True, timeout=20)
+    assert done.stdout == "rested\n" * 3

@@ -19,10 +19,10 @@ class Counting(ConversableAgent):
         self.replies += 1
         return f"<{self.name} {self.replies} of {len(self.chat_messages[sender])}>"
 
-    def _memory(self):
+    def _saved_state(self):
         return {"replies": self.replies}
 
-    def _remember(self, memory):
+    def _load_saved_state(self, memory):
         self.replies = memory["replies"]
 
 

@@ -9,10 +9,12 @@ that are async only, and `per_loop` keeps connections on the program's own loop.
 
 from tertulia._bridge.calls import call, gather, inline, nonblocking, route, sleep, until, within
 from tertulia._bridge.mode import a_run, bound, cancelled, check_cancelled, is_async, run
+from tertulia._bridge.threads import after_fork
 from tertulia._bridge.twins import core_of, overridden, twins
 
 __all__ = [
     "a_run",
+    "after_fork",
     "bound",
     "call",
     "cancelled",

@@ -4,7 +4,6 @@ Their clients are tied to one loop. On this one they serve every thread and loop
 """
 
 import asyncio
-import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -12,6 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tertulia._bridge.mode import is_async
+from tertulia._bridge.threads import after_fork
 
 T = TypeVar("T")
 _lock = threading.Lock()
@@ -42,7 +42,7 @@ class Loop:
 
 
 _shared = cache(Loop)
-os.register_at_fork(after_in_child=_shared.cache_clear)
+after_fork(_shared.cache_clear)
 
 
 def shared() -> Loop:

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import selectors
+import sys
 import threading
 import weakref
 from collections.abc import Awaitable, Callable
@@ -17,14 +19,20 @@ T = TypeVar("T")
 _thread = threading.local()
 
 
+def after_fork(forget: Callable[[], object]) -> None:
+    """A forked child has none of the parent's threads, and must not use its connections."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forget)
+
+
 @cache
 def _workers() -> ThreadPoolExecutor:
     # Threads start only when none is idle. A low cap would deadlock calls that nest.
     return ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="tertulia")
 
 
-os.register_at_fork(after_in_child=_workers.cache_clear)
-os.register_at_fork(after_in_child=lambda: vars(_thread).clear())
+after_fork(_workers.cache_clear)
+after_fork(lambda: vars(_thread).clear())
 
 
 async def on_worker(function: Callable[[], T]) -> T:
@@ -48,14 +56,20 @@ class _SideLoop:
     """One thread's own loop. It outlives a call, because async tools keep connections that are tied to it."""
 
     def __init__(self) -> None:
-        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.runner = asyncio.Runner(loop_factory=_unshared_loop)
         self.neighbour = ThreadPoolExecutor(max_workers=1, thread_name_prefix="tertulia-loop")
-        weakref.finalize(self, _close, self.runner)
+        weakref.finalize(self, _close, self.runner, os.getpid())
 
 
-def _close(runner: asyncio.Runner) -> None:
-    with suppress(RuntimeError):  # the interpreter may be too far into its exit
-        runner.close()
+def _unshared_loop() -> asyncio.AbstractEventLoop:
+    # A forked child shares an epoll loop's list of sockets, so letting go of its copy would deafen the parent's.
+    return asyncio.SelectorEventLoop(selectors.PollSelector()) if sys.platform == "linux" else asyncio.new_event_loop()
+
+
+def _close(runner: asyncio.Runner, owner: int) -> None:
+    if os.getpid() == owner:
+        with suppress(RuntimeError):  # the interpreter may be too far into its exit
+            runner.close()
 
 
 def wait_for(awaitable: Awaitable[T]) -> T:

@@ -93,7 +93,7 @@ def _check(chat: Chat, summary_method: SummaryMethod) -> None:
         raise ConfigError(f"budget must be a Budget, such as Budget(usd=0.50), not {chat.budget!r}.")
     if chat.budget:
         chat.budget.check_prices(
-            client for agent in everyone(chat.sender, chat.recipient) for client in agent._clients()
+            client for agent in everyone(chat.sender, chat.recipient) for client in agent._model_clients()
         )
 
 

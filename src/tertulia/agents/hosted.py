@@ -105,11 +105,11 @@ class GPTAssistantAgent(ConversableAgent):
         else:
             self._threads.pop(recipient.name, None)
 
-    def _memory(self) -> Json:
-        return {**super()._memory(), "threads": plain(self._threads)}
+    def _saved_state(self) -> Json:
+        return {**super()._saved_state(), "threads": plain(self._threads)}
 
-    def _remember(self, memory: Json) -> None:
-        super()._remember(memory)
+    def _load_saved_state(self, memory: Json) -> None:
+        super()._load_saved_state(memory)
         self._threads = plain(memory.get("threads", {}))
 
     @property

@@ -116,14 +116,14 @@ class AgentState:
         """The agents that this one brings into a chat."""
         return self._consulted
 
-    def _memory(self) -> Json:
+    def _saved_state(self) -> Json:
         """What a subclass remembers beside its histories, as JSON. A stored conversation keeps it."""
         return {}
 
-    def _remember(self, memory: Json) -> None:
-        """Take back what `_memory` gave."""
+    def _load_saved_state(self, memory: Json) -> None:
+        """Take back what `_saved_state` gave."""
 
-    def _clients(self) -> Iterable[OpenAIWrapper | None]:
+    def _model_clients(self) -> Iterable[OpenAIWrapper | None]:
         return [self.client]
 
     # The model
@@ -264,7 +264,7 @@ def everyone(*agents: Any) -> list[AgentState]:
 
 def gather_usage_summary(agents: Iterable[Any]) -> Json:
     """What these agents have used since they were made or reset."""
-    clients = dict.fromkeys(c for agent in agents if isinstance(agent, AgentState) for c in agent._clients() if c)
+    clients = dict.fromkeys(c for agent in agents if isinstance(agent, AgentState) for c in agent._model_clients() if c)
     return usage.merged({usage.TOTAL: c.total_usage_summary, usage.ACTUAL: c.actual_usage_summary} for c in clients)
 
 

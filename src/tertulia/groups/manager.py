@@ -67,7 +67,7 @@ class GroupChatManager(ConversableAgent):
     def _companions(self) -> Iterable[Any]:
         return [*self._groupchat.agents, *self._consulted]
 
-    def _clients(self) -> Iterable[Any]:
+    def _model_clients(self) -> Iterable[Any]:
         return [self._groupchat._selector_client(self), self.client]
 
     def _prepare_chat(

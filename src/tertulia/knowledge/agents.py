@@ -214,12 +214,12 @@ class RetrieveUserProxyAgent(UserProxyAgent):
             return 0, "The shell block was not run. Use Python, and the packages that are installed.", None
         return super().run_code(code, **kwargs)
 
-    def _memory(self) -> Json:
+    def _saved_state(self) -> Json:
         names = ("problem", "n_results", "_search_string", "_shown", "_updates", "_turn_start")
         return {name: plain(getattr(self, name)) for name in names}
 
-    def _remember(self, memory: Json) -> None:
-        vars(self).update({name: memory[name] for name in self._memory() if name in memory})
+    def _load_saved_state(self, memory: Json) -> None:
+        vars(self).update({name: memory[name] for name in self._saved_state() if name in memory})
 
 
 def _check(config: Json) -> None:

@@ -55,7 +55,7 @@ class _Shared:
 
 
 _shared: dict[object, _Shared] = {}
-os.register_at_fork(after_in_child=_shared.clear)
+_bridge.after_fork(_shared.clear)
 
 
 class DocumentIndex:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tertulia import _bridge, effects, events, secrets, tenancy
 from tertulia.agents.chat import current_chat
-from tertulia.agents.model_replies import PLAIN_TEXT, cache_setting
+from tertulia.agents.model_replies import ask_aside
 from tertulia.agents.protocol import AgentCapability
 from tertulia.errors import ConfigError
 from tertulia.knowledge import lessons
@@ -15,7 +15,6 @@ from tertulia.knowledge.agents import RetrieveUserProxyAgent
 from tertulia.knowledge.embedder import DEFAULT, Embedder
 from tertulia.knowledge.memos import Memory, MemoStore
 from tertulia.messages import Json, Message, Origin, calls_in, origin_of, text_of
-from tertulia.models.entry import Call
 from tertulia.models.failures import is_model_failure
 from tertulia.models.wrapper import OpenAIWrapper
 
@@ -49,7 +48,7 @@ class Teachability(AgentCapability):
         self.memo_store = MemoStore(path_to_db_dir, embedder if isinstance(embedder, Embedder) else Embedder(embedder))
         self._client = OpenAIWrapper(**llm_config) if llm_config else None
         self._studied: deque[Origin] = deque(maxlen=256)  # so that a message costs one call, however often it is seen
-        if reset_db and tenancy.shelf.get() is None:  # a served team is built again for every turn
+        if reset_db and not tenancy.is_served():  # a served team is built again for every turn
             self.memo_store.reset_db()
 
     def add_to_agent(self, agent: Any) -> None:
@@ -144,10 +143,9 @@ class _Pupil:
 
     async def _learn(self, text: str, said_before: str, known: list[Memory]) -> list[str]:
         """The one model call. Gives the ids that no longer hold. If it fails, the agent still answers."""
-        request = {"messages": lessons.request(text, said_before, known), **PLAIN_TEXT, **cache_setting(self._agent)}
-        call = Call(self._agent.name, "learning", {"response_format": lessons.FORMAT})
+        messages, wishes = lessons.request(text, said_before, known), {"response_format": lessons.FORMAT}
         try:
-            add, drop = lessons.parse(text_of(await self._client.reply(request, call)), known)
+            add, drop = lessons.parse(await ask_aside(self._agent, "learning", messages, self._client, wishes), known)
         except Exception as error:
             if not isinstance(error, lessons.Garbled) and not is_model_failure(error):
                 raise
@@ -159,10 +157,7 @@ class _Pupil:
 
     async def _change(self, add: list[Memory], drop: list[str]) -> None:
         if add or drop:
-            keys = [
-                key for entry in self._client.entries for key in secrets.secrets_in(entry.settings) if len(key) > 15
-            ]
-            add = [m._replace(topic=secrets.scrub(m.topic, keys), text=secrets.scrub(m.text, keys)) for m in add]
+            add = [m._replace(topic=secrets.scrub(m.topic), text=secrets.scrub(m.text)) for m in add]
             arguments = {"add": [list(memory) for memory in add], "drop": drop}
             await self._perform("remember", arguments, lambda: self._owner.memo_store.change(add, drop))
             self._say("Learned", add)

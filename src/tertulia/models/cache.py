@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 from urllib.parse import quote
 
+from tertulia import secrets
 from tertulia._bridge import nonblocking
 from tertulia.errors import ConfigError, require
 from tertulia.messages import Json
@@ -96,6 +97,7 @@ class DiskCache(Cache):
 
     def __init__(self, seed: str | int, root: str | Path = ".cache") -> None:
         self.folder = Path(root, quote(str(seed), safe=""), f"tertulia-{FORMAT}").absolute()
+        secrets.hide(self.folder)  # generated code must neither read answers nor plant them
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -33,7 +33,7 @@ class State:
     def _parts(self) -> Iterator[tuple[Part, Any]]:
         for label, agent in self.agents.items():
             yield ("system", label, ""), agent.system_message
-            yield ("memory", label, ""), agent._memory()
+            yield ("memory", label, ""), agent._saved_state()
             if agent._hosts_group:
                 yield ("group", label, ""), agent.groupchat.messages
             for kind, by_peer in (("history", agent._oai_messages), ("count", agent._consecutive_auto_reply_counter)):
@@ -73,7 +73,7 @@ class State:
             if kind == "system":
                 agent._oai_system_message[0]["content"] = value
             elif kind == "memory":
-                agent._remember(value)
+                agent._load_saved_state(value)
             elif kind == "count":
                 agent._consecutive_auto_reply_counter[self.agents[peer]] = value
             elif kind == "history" or agent._hosts_group:

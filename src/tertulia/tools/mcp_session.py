@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import os
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -20,7 +19,7 @@ Transport = Callable[[list[str]], AbstractAsyncContextManager[Any]]
 
 _MOST_PAGES = 100
 _holders: dict["asyncio.Task[None]", "Session"] = {}
-os.register_at_fork(after_in_child=_holders.clear)  # they are the parent's
+_bridge.after_fork(_holders.clear)  # they are the parent's
 
 
 class MCPServerError(ToolError):

@@ -103,4 +103,4 @@ def _session() -> Any:
 
 
 _sessions = PerLoop(_session, lambda session: session.close())
-os.register_at_fork(after_in_child=_pool.cache_clear)
+_bridge.after_fork(_pool.cache_clear)

@@ -1,7 +1,6 @@
 """SDK clients, shared by settings, over one pool of connections for the process and one for each event loop."""
 
 import json
-import os
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -52,7 +51,7 @@ def _process_pool() -> _Pool:
     return _Http(limits=_LIMITS), {}
 
 
-os.register_at_fork(after_in_child=_process_pool.cache_clear)
+_bridge.after_fork(_process_pool.cache_clear)
 
 
 class Clients:
