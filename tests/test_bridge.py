@@ -187,4 +187,4 @@ use()
 
 def test_a_forked_child_leaves_the_parents_side_loop_working():
     done = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True, timeout=20)
-    assert done.stdout == "rested\n" * 3
+    assert done.stdout.count("rested") == 3

@@ -232,7 +232,8 @@ def test_health_metrics_and_reference_need_no_key(serve, server, deployment):
     ana.say(ana.start(), "Go")
     assert nobody.get("/healthz").json() == {"status": "ok"}
     assert "tertulia_turns_running 0.0" in nobody.get("/metrics").text
-    assert "/conversations/{id}/messages" in nobody.get("/openapi.json").json()["paths"]
+    declared = nobody.get("/openapi.json").json()["paths"]["/conversations/{id}/messages"]["post"]["responses"]
+    assert set(declared) == {"200", "202", "4XX", "5XX"} and "Problem" in str(declared["4XX"])
     reference = nobody.get("/docs")
     assert "/v1/models" in reference.text and "script-src 'self'" in reference.headers["content-security-policy"]
 

@@ -19,7 +19,7 @@ from tertulia.journal.store import Busy, Invalid, Missing, OverLimit
 from tertulia.server import completions, conversations, overview, pages
 from tertulia.server.keys import Keys
 from tertulia.server.service import Service
-from tertulia.server.shapes import Reply
+from tertulia.server.shapes import OpenAIProblem, Problem, Reply, problems
 from tertulia.teams.loading import Factory
 
 _STATUS = {Missing: 404, Busy: 409, Invalid: 422, OverLimit: 429}
@@ -73,7 +73,7 @@ def app_for(service: Service, keys: Keys) -> FastAPI:
     app.state.service, app.state.keys, app.state.metrics = service, keys, overview.Metrics()
     service.engine.on_end.append(app.state.metrics.count_turn)
     for module in (conversations, completions, overview, pages):
-        app.include_router(module.router)
+        app.include_router(module.router, responses=problems(OpenAIProblem if module is completions else Problem))
     app.mount("/static", StaticFiles(directory=pages.WEB, check_dir=False))
     for kind in (Refusal, HTTPException, RequestValidationError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _explain)

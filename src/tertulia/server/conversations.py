@@ -69,7 +69,7 @@ async def delete(conversation: Theirs, service: Serving) -> None:
     await asyncio.shield(service.delete(conversation))
 
 
-@router.post("/{id}/messages", response_model=Result)
+@router.post("/{id}/messages", response_model=Result, responses={202: {"model": Result}})
 async def send(
     message: NewMessage,
     conversation: Theirs,

@@ -51,6 +51,21 @@ class Result(BaseModel):
     detail: str | None = Field(None, description="Why the turn failed.")
 
 
+class Problem(BaseModel):
+    detail: str
+
+
+class OpenAIProblem(BaseModel):
+    error: dict[str, str | None]
+
+
+def problems(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
+    return {
+        "4XX": {"model": shape, "description": "A wrong key, id or request, or a limit. The text says which."},
+        "5XX": {"model": shape, "description": "The turn failed, or the server cannot take it now."},
+    }
+
+
 def status_of(result: dict[str, Any]) -> int:
     if result["status"] == "failed":
         return 502 if result["cause"] == "model" else 500
