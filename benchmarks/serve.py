@@ -1,7 +1,8 @@
-"""One `tertulia serve` process on SQLite, with a loopback model: many turns at once, or many conversations at rest.
+"""One `tertulia serve` process on SQLite, with a loopback model: many turns at once, many at rest, or one long one.
 
 python benchmarks/serve.py busy [CONVERSATIONS]
 python benchmarks/serve.py resting [CONVERSATIONS]
+python benchmarks/serve.py long [TURNS]
 """
 
 import asyncio
@@ -134,6 +135,16 @@ async def resting(http, server, count):
     )
 
 
+async def long(http, server, count):
+    path, seconds = await start(http, 0), []
+    for _ in range(count):
+        began = time.perf_counter()
+        assert (await post(http, 0, path, "idle"))["status"] == "done"
+        seconds.append(time.perf_counter() - began)
+    for turn in (count // 100, count // 10, count):
+        print(f"Turn {turn:,}, of one instant call: {1000 * statistics.median(seconds[turn - 9 : turn]):.0f} ms")
+
+
 def cpu(process):
     return sum(process.cpu_times()[:2])
 
@@ -153,7 +164,7 @@ def main(name="busy", count=None):
     from tertulia.server.process import allow_many_connections
 
     allow_many_connections()
-    scene, usual = {"busy": (busy, 1_000), "resting": (resting, 10_000)}[name]
+    scene, usual = {"busy": (busy, 1_000), "resting": (resting, 10_000), "long": (long, 1_000)}[name]
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     Process(target=run_model, args=(listener,), daemon=True).start()
     env = os.environ | {
