@@ -1,4 +1,4 @@
-"""A call's first attempt, made without the SDK, which costs four times the CPU and a second to import.
+"""A call's first attempt, made without the SDK, which is slow to import and most of the CPU of a call.
 
 Only a plain success stays here. Anything else is handed to the SDK as its own first attempt, so that retries,
 Retry-After and the exceptions that programs catch remain the SDK's.
