@@ -71,6 +71,17 @@ def test_a_dearer_trial_with_the_same_scores_stops_halfway(settings):
     assert statuses(analysis) == [("finished", 16), ("outscored", 8)]
 
 
+def test_a_trial_that_is_only_slightly_behind_does_not_earn_the_later_rounds(settings):
+    def slip_once(responses, solution, **item):
+        seen.append(solution)
+        return {"right": len(seen) != len(DATA) + 5}  # the second trial's fifth item
+
+    seen = []
+    space = {"prompt": PROMPTS, "metric": "right", "eval_func": slip_once, "concurrency": 1}
+    _, analysis = ChatCompletion.tune(**settings | PINNED | space)
+    assert statuses(analysis) == [("finished", 16), ("outscored", 8)]
+
+
 def test_the_default_space_is_searched_within_the_inference_budget(server, settings):
     config, analysis = ChatCompletion.tune(
         **settings | {"prompt": "fair {number}", "num_samples": 12}, inference_budget=2

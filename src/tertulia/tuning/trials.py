@@ -130,10 +130,11 @@ class Judge:
         if self.best is None or trial.items == len(self.items):
             return False
         behind = self._behind(trial)
-        # No bound ever settles an exact tie, which is common near the best config and which the cheaper one wins.
-        is_long_tie = not any(behind) and trial.items >= max(2 * FIRST_ROUND, len(self.items) / 2)
+        # Near the best config no bound settles anything, so, as in successive halving, a trial must earn later rounds.
         is_dearer = trial.result["inference_cost"] > self.best.result["inference_cost"] * (1 + 1e-9)
-        return (is_long_tie and is_dearer) or at_least(behind, len(self.items)) > 0
+        has_earned_it = sum(behind) < 0 or (sum(behind) == 0 and not is_dearer)
+        is_due = trial.items >= max(2 * FIRST_ROUND, len(self.items) / 4)
+        return (is_due and not has_earned_it) or at_least(behind, len(self.items)) > 0
 
     def _behind(self, trial: Trial) -> list[float]:
         """Item by item against the best, so that hard items count against nobody."""
