@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from autogen.logger.base_logger import BaseLogger
-from support import Refuse, proxy, said
+from support import Refuse, missing, proxy, said
 
 from autogen import runtime_logging
 from tertulia import AssistantAgent, secrets
@@ -163,6 +163,8 @@ def test_generated_code_cannot_read_the_log():
     code = "import glob\nfor name in glob.glob('logs.db*'):\n    try: print(open(name, 'rb').read())\n    except OSError: pass\nprint('ran')"  # noqa: E501
     agent = AssistantAgent("a", llm_config=ScriptedModel(f"```python\n{code}\n```", "TERMINATE").llm_config)
     result = proxy(code_execution_config={"work_dir": "."}).initiate_chat(agent, message="private task", silent=True)
+    if "Landlock cannot hide" in said(result)[2]:
+        missing("Hiding a file inside work_dir needs bubblewrap.")
     assert said(result)[2].rstrip().endswith("ran")
     assert "SQLite" not in said(result)[2]
     assert "private task" not in said(result)[2]
