@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tertulia.errors import SandboxError
-from tertulia.sandbox.code_utils import execute_code
+from tertulia.sandbox.scripts import execute_code
 
 CODE, RUNS = "print(6 * 7)", 40
 

@@ -3,7 +3,7 @@
 import logging
 from importlib import import_module
 
-from tertulia._classic import install
+from tertulia.classic.paths import install
 
 install(
     __name__,
@@ -24,8 +24,8 @@ install(
         "agentchat.contrib.capabilities.text_compressors": ["tertulia.context"],
         "agentchat.contrib.capabilities.transform_messages": ["tertulia.context"],
         "agentchat.contrib.capabilities.transforms": ["tertulia.context"],
-        "agentchat.contrib.compressible_agent": ["tertulia.context"],
-        "agentchat.contrib.gpt_assistant_agent": ["tertulia.agents.hosted"],
+        "agentchat.contrib.compressible_agent": ["tertulia.classic.compressible"],
+        "agentchat.contrib.gpt_assistant_agent": ["tertulia.classic.hosted"],
         "agentchat.contrib.img_utils": ["tertulia.models.images"],
         "agentchat.contrib.multimodal_conversable_agent": ["tertulia.agents.multimodal"],
         "agentchat.contrib.retrieve_assistant_agent": ["tertulia.knowledge"],
@@ -39,7 +39,7 @@ install(
         "cache.disk_cache": ["tertulia.models.cache"],
         "cache.in_memory_cache": ["tertulia.models.cache"],
         "cache.redis_cache": ["tertulia.models.cache"],
-        "code_utils": ["tertulia.sandbox.code_utils", "tertulia.models.defaults", "tertulia.tuning"],
+        "code_utils": ["tertulia.classic.code_utils", "tertulia.models.defaults", "tertulia.tuning"],
         "coding": ["tertulia.sandbox"],
         "coding.base": ["tertulia.sandbox"],
         "coding.docker_commandline_code_executor": ["tertulia.sandbox"],
@@ -56,17 +56,17 @@ install(
         "io.console": ["tertulia.io"],
         "io.websockets": ["tertulia.io"],
         "llm_config": ["tertulia"],
-        "logger": ["tertulia.observe.runtime_logging"],
-        "logger.base_logger": ["tertulia.observe.runtime_logging"],
-        "logger.file_logger": ["tertulia.observe.runtime_logging"],
-        "logger.sqlite_logger": ["tertulia.observe.runtime_logging"],
+        "logger": ["tertulia.classic.runtime_logging"],
+        "logger.base_logger": ["tertulia.classic.runtime_logging"],
+        "logger.file_logger": ["tertulia.classic.runtime_logging"],
+        "logger.sqlite_logger": ["tertulia.classic.runtime_logging"],
         "math_utils": ["tertulia.tuning.math_utils"],
         "oai": ["tertulia", "tertulia.tuning"],
         "oai.completion": ["tertulia.tuning"],
         "oai.client": ["tertulia"],
         "oai.openai_utils": ["tertulia.models.loaders"],
-        "retrieve_utils": ["tertulia.knowledge.retrieve_utils"],
-        "runtime_logging": ["tertulia.observe.runtime_logging"],
+        "retrieve_utils": ["tertulia.classic.retrieve_utils"],
+        "runtime_logging": ["tertulia.classic.runtime_logging"],
         "token_count_utils": ["tertulia.context.tokens"],
         "version": ["tertulia"],
     },

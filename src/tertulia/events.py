@@ -12,7 +12,7 @@ from tertulia.usage import Usage
 
 StopReason = Literal[
     "terminated", "exit", "max_turns", "max_round", "max_auto_reply",
-    "no_reply", "no_speaker", "stalled", "budget", "cancelled",
+    "no_reply", "no_speaker", "stalled", "budget", "cancelled", "refused",
 ]  # fmt: skip
 
 
@@ -113,6 +113,13 @@ class Token(Event):
     agent: str
     text: str
     choice: int = 0
+
+
+@dataclass(slots=True)
+class DraftWithdrawn(Event):
+    """The tokens of this agent's reply so far are void: the call broke off, and any retry starts afresh."""
+
+    agent: str
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from cluster import drills
 from cluster.rig import Cluster, running_servers
-from journal.postgres import running_postgres
+from runtime.postgres import running_postgres
 
 
 @pytest.fixture(scope="module")

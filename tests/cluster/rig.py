@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 
-from journal.postgres import free_port, running_postgres
+from runtime.postgres import free_port, running_postgres
 from support import missing
 
 

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from journal.bench import Bench, book
+from runtime.bench import Bench, book
 from support import proxy
 
 from tertulia import AssistantAgent, Team, register_function, tenancy
 from tertulia.errors import ConfigError
-from tertulia.journal import schema
-from tertulia.journal.copying import copy_store
-from tertulia.journal.database import Database
-from tertulia.journal.dispatch import Signals
-from tertulia.journal.engine import Engine
-from tertulia.journal.store import Missing
+from tertulia.runtime.dispatch import Signals
+from tertulia.runtime.engine import Engine
+from tertulia.store import schema
+from tertulia.store.conversations import Missing
+from tertulia.store.copying import copy_store
+from tertulia.store.database import Database
 from tertulia.testing import Call
 
 

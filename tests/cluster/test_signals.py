@@ -2,7 +2,7 @@ import asyncio
 from contextlib import closing
 
 from tertulia.cluster.signals import SharedSignals
-from tertulia.journal.database import Database
+from tertulia.store.database import Database
 
 
 def token(text, draft="1", first=False):

@@ -15,15 +15,15 @@ import sqlalchemy as sa
 import trustme
 from cluster.drills import until
 from cluster.rig import Cluster, running_servers
-from journal.postgres import free_port
+from runtime.postgres import free_port
 from support import Refuse
 from temporalio.client import Client
 
 from tertulia.cluster import connection
 from tertulia.cluster.versions import team_version
 from tertulia.errors import ConfigError
-from tertulia.journal.limits import Limits
 from tertulia.server.front_end import FrontEnd
+from tertulia.store.limits import Limits
 from tertulia.teams.loading import load_factory
 from tertulia.testing import Call
 

@@ -66,7 +66,7 @@ def test_huge_text_with_no_closed_block_is_passed_over(piece):
 
 def test_building_a_config_loads_no_machinery():
     code = (
-        "import sys, tertulia.sandbox.code_utils as c; c.check_config({'use_docker': True});"
+        "import sys, tertulia.sandbox.scripts as c; c.check_config({'use_docker': True});"
         "assert not {'psutil', 'tertulia.sandbox.runner'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

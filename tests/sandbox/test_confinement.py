@@ -14,8 +14,8 @@ import pytest
 
 import tertulia
 from tertulia import secrets
-from tertulia.sandbox.code_utils import execute_code
 from tertulia.sandbox.folders import forced_work_dir, watch_files
+from tertulia.sandbox.scripts import execute_code
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -105,7 +105,7 @@ def test_one_run_cannot_uncover_a_secret_for_the_next(disguise):
 
 def test_the_running_program_is_read_only(backend):
     program = (
-        "import helper\nfrom tertulia.sandbox.code_utils import execute_code\n"
+        "import helper\nfrom tertulia.sandbox.scripts import execute_code\n"
         "print(execute_code('echo x > app.py; echo x > helper.py; echo ran', lang='sh', work_dir='.')[1])\n"
         "print(execute_code('x', filename='app.py', work_dir='.')[1])"
     )
@@ -119,7 +119,7 @@ def test_the_running_program_is_read_only(backend):
 def test_the_programs_environment_is_read_only(backend):
     venv.create("env", symlinks=True)
     program = (
-        "from tertulia.sandbox.code_utils import execute_code\n"
+        "from tertulia.sandbox.scripts import execute_code\n"
         "print(execute_code('touch env/planted; echo ran', lang='sh', work_dir='.')[1])\n"
         "print(execute_code('python -c \"import sys; print(sys.path)\"', lang='sh')[1])"
     )

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tertulia.addresses import is_public
-from tertulia.sandbox.code_utils import execute_code
+from tertulia.sandbox.scripts import execute_code
 
 
 def test_the_address_policy():

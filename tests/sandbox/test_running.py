@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from autogen.code_utils import create_virtual_env
 
 from tertulia.errors import SandboxError
 from tertulia.sandbox import (
@@ -24,8 +25,8 @@ from tertulia.sandbox import (
     describe,
     with_requirements,
 )
-from tertulia.sandbox.code_utils import check_config, create_virtual_env, execute_code
 from tertulia.sandbox.folders import forced_work_dir, watch_files
+from tertulia.sandbox.scripts import check_config, execute_code
 
 
 def run(executor, *blocks):
@@ -94,7 +95,7 @@ def test_cancelling_stops_the_code(monkeypatch):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_code_dies_with_the_program(backend, how):
     code = "import signal; signal.signal(2, signal.default_int_handler)\n"
-    code += "from tertulia.sandbox.code_utils import execute_code as x; x('setsid sleep 60 & >began; wait', lang='sh')"
+    code += "from tertulia.sandbox.scripts import execute_code as x; x('setsid sleep 60 & >began; wait', lang='sh')"
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as program:
         while not Path("coding/began").exists():
             assert program.poll() is None

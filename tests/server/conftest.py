@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from cluster.rig import Cluster, running_servers
-from journal.postgres import running_postgres
+from runtime.postgres import running_postgres
 
 TEAM = f"{Path(__file__).with_name('served_teams.py')}:team"
 USERS = [f"user{number}" for number in range(200)]

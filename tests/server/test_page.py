@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from support import Refuse, missing, proxy
 
 from tertulia import AssistantAgent, GroupChat, GroupChatManager, UserProxyAgent, register_function
-from tertulia.journal.limits import Limits
+from tertulia.store.limits import Limits
 from tertulia.teams import Team
 from tertulia.testing.scripted import Call
 from tertulia.tools import needs_approval

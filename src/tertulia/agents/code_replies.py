@@ -31,7 +31,7 @@ def configure(agent: AgentState, config: Any) -> None:
         raise ConfigError(f'last_n_messages must be "auto" or a number that is not negative, not {last_n!r}.')
     agent._code_execution_config = dict(config)
     if config.get("executor") is None:
-        from tertulia.sandbox.code_utils import check_config
+        from tertulia.sandbox.scripts import check_config
 
         check_config(_run_settings(agent))
     elif clashing := [key for key in ("work_dir", "timeout", "use_docker") if key in config]:
@@ -120,6 +120,6 @@ def execute_code_blocks(self: Any, code_blocks: list[tuple[str, str]]) -> tuple[
 
 def run_code(self: AgentState, code: str, **kwargs: Any) -> tuple[int, str, str | None]:
     """Run one block in the sandbox. Gives its exit code, its output and the Docker image, if any."""
-    from tertulia.sandbox.code_utils import execute_code
+    from tertulia.sandbox.scripts import execute_code
 
     return execute_code(code, **kwargs)

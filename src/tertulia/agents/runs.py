@@ -3,19 +3,21 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tertulia import _bridge, effects, events
 from tertulia.agents.budget import Budget
 from tertulia.agents.chat import Chat
 from tertulia.agents.conversation import converse
 from tertulia.agents.result import ChatResult
-from tertulia.agents.run_events import RunEvent, Translator
 from tertulia.agents.summaries import SummaryMethod
 from tertulia.agents.tool_registry import offering
 from tertulia.io import IOStream
 from tertulia.messages import Fields, Json
 from tertulia.models.cache import AbstractCache
+
+if TYPE_CHECKING:
+    from tertulia.classic.run_events import RunEvent
 
 
 class _Run:
@@ -44,7 +46,9 @@ class _Run:
             result = await self._finish()
         return self._last_speaker if name == "last_speaker" else Fields.around(getattr(result, name))
 
-    async def _events(self) -> AsyncGenerator[RunEvent, None]:
+    async def _events(self) -> AsyncGenerator["RunEvent", None]:
+        from tertulia.classic.run_events import RunEvent, Translator
+
         loop, queue = asyncio.get_running_loop(), asyncio.Queue[RunEvent | None]()
         translator = Translator(lambda event: loop.call_soon_threadsafe(queue.put_nowait, event))
 
@@ -80,7 +84,7 @@ class RunResponse(_Run):
         _bridge.run(self._finish())
 
     @property
-    def events(self) -> Iterator[RunEvent]:
+    def events(self) -> Iterator["RunEvent"]:
         stream = self._events()
         try:
             while event := _bridge.run(_bridge.inline(anext, stream, None)):
@@ -98,7 +102,7 @@ class AsyncRunResponse(_Run):
         await _bridge.a_run(self._finish())
 
     @property
-    def events(self) -> AsyncGenerator[RunEvent, None]:
+    def events(self) -> AsyncGenerator["RunEvent", None]:
         return self._events()
 
 

@@ -47,7 +47,11 @@ def _model() -> str:
 
 def _classic_import() -> str:
     found = find_spec("autogen")
-    if found is not None and found.origin and "tertulia._classic" in Path(found.origin).read_text("utf-8", "replace"):
+    if (
+        found is not None
+        and found.origin
+        and "tertulia.classic.paths" in Path(found.origin).read_text("utf-8", "replace")
+    ):
         return "Gives Tertulia."
     raise TertuliaError(
         f"It gives {found.origin if found else 'nothing'}: another package's `autogen` wins over ours. "

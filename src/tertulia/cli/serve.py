@@ -8,7 +8,7 @@ import typer
 from tertulia import Budget, Team
 from tertulia.cli.chat import Model, Seconds, Tokens, Usd, use_model
 from tertulia.errors import ConfigError, require
-from tertulia.journal.limits import Limits
+from tertulia.store.limits import Limits
 from tertulia.teams.loading import load_factory
 
 TeamName = Annotated[str, typer.Argument(metavar="TEAM", help="coder, debate or file.py:function.")]

@@ -16,7 +16,7 @@ def copy(
 ) -> None:
     """Copy an SQLite store to PostgreSQL: all of it, or nothing. The original stays."""
     require("sqlalchemy", "cluster")
-    from tertulia.journal.copying import copy_store
+    from tertulia.store.copying import copy_store
 
     counts = copy_store(source, target)
     print("Copied " + ", ".join(f"{name}: {counts[name]:,}" for name in ("conversations", "turns", "records", "files")))

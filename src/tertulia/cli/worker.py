@@ -29,9 +29,9 @@ def worker(
     """Run the turns that `tertulia serve --temporal` accepts. Start as many as you need."""
     from tertulia.cluster import connection, versions
     from tertulia.cluster.worker import TurnWorker
-    from tertulia.journal.database import Database
     from tertulia.server.overview import Metrics
     from tertulia.server.process import allow_many_connections, calm_the_collector
+    from tertulia.store.database import Database
 
     connection.check(store, temporal)
     use_model(model)

@@ -11,9 +11,9 @@ from temporalio.service import RPCError
 
 from tertulia import secrets
 from tertulia.errors import ConfigError
-from tertulia.journal.database import Database
-from tertulia.journal.drivers import is_shared
-from tertulia.journal.schema import identity
+from tertulia.store.database import Database
+from tertulia.store.drivers import is_shared
+from tertulia.store.schema import identity
 
 
 def check(store: str, temporal: str) -> None:

@@ -11,8 +11,8 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from tertulia.cluster import connection, workflow
-from tertulia.journal.database import Database
-from tertulia.journal.schema import conversations
+from tertulia.store.database import Database
+from tertulia.store.schema import conversations
 
 logger = logging.getLogger("tertulia")
 _SWEEP, _RECHECK = 3, 60  # seconds

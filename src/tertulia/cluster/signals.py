@@ -9,9 +9,9 @@ from typing import Any
 
 import psycopg
 
-from tertulia.journal.database import Database
-from tertulia.journal.dispatch import Signals
 from tertulia.messages import Json
+from tertulia.runtime.dispatch import Signals
+from tertulia.store.database import Database
 
 _PIECE = 7_900  # a notification holds less than 8,000 bytes
 _PAUSE = 0.01  # after each batch, since the server commits notifications one at a time

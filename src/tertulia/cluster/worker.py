@@ -17,12 +17,12 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from tertulia.cluster import connection, workflow
 from tertulia.cluster.signals import SharedSignals
-from tertulia.journal import attempts
-from tertulia.journal.database import Database
-from tertulia.journal.drivers import is_outage
-from tertulia.journal.engine import Engine, load_what_turns_need
-from tertulia.journal.limits import Limits
-from tertulia.journal.store import Store
+from tertulia.runtime.engine import Engine, load_what_turns_need
+from tertulia.store import attempts
+from tertulia.store.conversations import Store
+from tertulia.store.database import Database
+from tertulia.store.drivers import is_outage
+from tertulia.store.limits import Limits
 from tertulia.teams.loading import Factory
 
 logger = logging.getLogger("tertulia")

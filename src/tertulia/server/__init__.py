@@ -5,7 +5,7 @@ from tertulia.errors import require
 for _package in ("fastapi", "sse_starlette", "sqlalchemy", "alembic", "prometheus_client"):
     require(_package, "server")
 
-from tertulia.journal.limits import Limits  # noqa: E402
 from tertulia.server.app import create_app  # noqa: E402
+from tertulia.store.limits import Limits  # noqa: E402
 
 __all__ = ["Limits", "create_app"]

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from tertulia.journal.store import Missing
 from tertulia.server.keys import Caller
 from tertulia.server.service import Service
+from tertulia.store.conversations import Missing
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 

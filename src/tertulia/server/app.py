@@ -13,13 +13,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tertulia import __version__
-from tertulia.journal.database import DEFAULT_URL, Refusal
-from tertulia.journal.limits import Limits
-from tertulia.journal.store import Busy, Invalid, Missing, OverLimit
 from tertulia.server import completions, conversations, overview, pages
 from tertulia.server.keys import Keys
 from tertulia.server.service import Service
 from tertulia.server.shapes import OpenAIProblem, Problem, Reply, problems
+from tertulia.store.conversations import Busy, Invalid, Missing, OverLimit
+from tertulia.store.database import DEFAULT_URL, Refusal
+from tertulia.store.limits import Limits
 from tertulia.teams.loading import Factory
 
 _STATUS = {Missing: 404, Busy: 409, Invalid: 422, OverLimit: 429}

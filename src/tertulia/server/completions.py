@@ -10,13 +10,13 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from tertulia import usage
-from tertulia.journal.database import Refusal
-from tertulia.journal.store import Accepted, Invalid
 from tertulia.messages import Json
 from tertulia.server.access import Calling, RetryKey, Serving
 from tertulia.server.conversations import event_stream
 from tertulia.server.service import ENDINGS, Service
 from tertulia.server.shapes import Reply, status_of
+from tertulia.store.conversations import Accepted, Invalid
+from tertulia.store.database import Refusal
 
 router = APIRouter(prefix="/v1", tags=["As one model"])
 

@@ -12,11 +12,11 @@ from fastapi import APIRouter, Header, HTTPException, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from sse_starlette import EventSourceResponse
 
-from tertulia.journal.store import Conversation, Invalid
 from tertulia.messages import Json
 from tertulia.server.access import Calling, RetryKey, Serving, Theirs, for_the_operator
 from tertulia.server.service import Service
 from tertulia.server.shapes import NewMessage, Page, Reply, Result, Summary, Whole, status_of
+from tertulia.store.conversations import Conversation, Invalid
 
 router = APIRouter(prefix="/conversations", tags=["Conversations"])
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from tertulia.cluster import connection
 from tertulia.cluster.runner import TemporalRunner
 from tertulia.cluster.signals import SharedSignals
-from tertulia.journal.dispatch import Runner, Signals
-from tertulia.journal.limits import Limits
 from tertulia.messages import Json
+from tertulia.runtime.dispatch import Runner, Signals
 from tertulia.server.service import GRACE, Service
+from tertulia.store.limits import Limits
 from tertulia.teams.loading import Factory
 
 

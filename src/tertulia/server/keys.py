@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tertulia.errors import ConfigError
-from tertulia.journal.engine import OPERATOR
+from tertulia.runtime.engine import OPERATOR
 
 
 class Caller(NamedTuple):

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Request, Response
 from tertulia import usage
 from tertulia.errors import ConfigError
 from tertulia.groups import rules
-from tertulia.journal.engine import Engine
 from tertulia.messages import Json, text_of
+from tertulia.runtime.engine import Engine
 from tertulia.server.access import Calling, Serving, for_the_operator
 from tertulia.server.service import Closing
 from tertulia.server.shapes import Reply

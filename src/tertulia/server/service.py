@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from tertulia.journal.database import DEFAULT_URL, Database, Refusal
-from tertulia.journal.dispatch import LocalRunner, Runner, Signals
-from tertulia.journal.drivers import is_outage
-from tertulia.journal.engine import Engine, load_what_turns_need
-from tertulia.journal.limits import Limits
-from tertulia.journal.store import FOR_USERS, Accepted, Conversation, Store
 from tertulia.messages import Json
+from tertulia.runtime.dispatch import LocalRunner, Runner, Signals
+from tertulia.runtime.engine import Engine, load_what_turns_need
+from tertulia.store.conversations import FOR_USERS, Accepted, Conversation, Store
+from tertulia.store.database import DEFAULT_URL, Database, Refusal
+from tertulia.store.drivers import is_outage
+from tertulia.store.limits import Limits
 from tertulia.teams.loading import Factory
 
 T = TypeVar("T")

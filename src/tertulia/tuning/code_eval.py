@@ -10,7 +10,7 @@ from typing import Any
 
 from tertulia.errors import SandboxError
 from tertulia.messages import Json
-from tertulia.sandbox.code_utils import execute_code
+from tertulia.sandbox.scripts import execute_code
 from tertulia.tuning.math_utils import successes
 
 # Passing has its own exit code, so code that exits before its tests have run does not pass.

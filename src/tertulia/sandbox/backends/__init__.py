@@ -9,7 +9,8 @@ from importlib import import_module
 from pathlib import Path
 
 from tertulia.errors import SandboxError
-from tertulia.sandbox import docker, environment, view
+from tertulia.sandbox import environment, view
+from tertulia.sandbox.backends import docker
 from tertulia.sandbox.process import Child, Job, launch, watch
 from tertulia.sandbox.settings import Docker, Settings
 
@@ -21,7 +22,7 @@ _PLATFORMS = {"bubblewrap": "linux", "landlock": "linux", "seatbelt": "darwin"}
 def start(backend: str, job: Job) -> Child:
     if backend == HOST:
         return launch(job)
-    child: Child = import_module(f"tertulia.sandbox.{backend}").start(job)
+    child: Child = import_module(f"tertulia.sandbox.backends.{backend}").start(job)
     return child
 
 

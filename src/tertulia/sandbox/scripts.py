@@ -1,25 +1,10 @@
-"""The dict form of code execution, and the helpers that classic programs import beside it."""
+"""The dict form of code execution: each block is a script in a fresh process."""
 
 import os
-from types import SimpleNamespace
 from typing import Any
 
-from tertulia.messages import content_str
-from tertulia.sandbox.blocks import CODE_BLOCK_PATTERN, EXTENSIONS, UNKNOWN, extract_code, infer_lang
+from tertulia.sandbox.blocks import EXTENSIONS
 from tertulia.sandbox.settings import check_timeout, check_work_dir, parse_docker, parse_sandbox
-
-__all__ = [
-    "CODE_BLOCK_PATTERN",
-    "DEFAULT_TIMEOUT",
-    "TIMEOUT_MSG",
-    "UNKNOWN",
-    "check_config",
-    "content_str",
-    "create_virtual_env",
-    "execute_code",
-    "extract_code",
-    "infer_lang",
-]
 
 DEFAULT_TIMEOUT = 600
 TIMEOUT_MSG = "Timeout"
@@ -60,13 +45,3 @@ def execute_code(
     if outcome.timed_out:
         outcome.output = f"{outcome.output.rstrip()}\n{TIMEOUT_MSG}".lstrip("\n")
     return outcome.exit_code, outcome.output, outcome.image
-
-
-def create_virtual_env(dir_path: str | os.PathLike[str], **env_args: Any) -> SimpleNamespace:
-    """Make a virtual environment (with pip, unless told otherwise) for an executor's `virtual_env_context`."""
-    import venv
-
-    builder = venv.EnvBuilder(**{"with_pip": True, "symlinks": True, **env_args})
-    builder.create(dir_path)
-    builder.clear = False
-    return builder.ensure_directories(os.path.abspath(dir_path))

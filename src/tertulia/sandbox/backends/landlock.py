@@ -7,7 +7,7 @@ import landlockpy
 from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 
 from tertulia.errors import SandboxError
-from tertulia.sandbox import syscalls
+from tertulia.sandbox.backends import syscalls
 from tertulia.sandbox.folders import Refused
 from tertulia.sandbox.process import Child, Job, launch
 from tertulia.sandbox.view import within

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tertulia.journal.database import Database, Refusal
-from tertulia.journal.limits import Limits
-from tertulia.journal.schema import conversations, events, snapshots, turns, users
 from tertulia.messages import Json
+from tertulia.store.database import Database, Refusal
+from tertulia.store.limits import Limits
+from tertulia.store.schema import conversations, events, snapshots, turns, users
 
 Conversation = Any  # a row of `conversations`
 FOR_USERS = ("message", "progress", "token", "done", "waiting", "failed")

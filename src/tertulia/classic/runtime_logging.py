@@ -6,9 +6,9 @@ import uuid
 from typing import Any
 
 from tertulia import events
+from tertulia.classic.loggers import BaseLogger, FileLogger, Named, SqliteLogger, timestamp
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
-from tertulia.observe.loggers import BaseLogger, FileLogger, Named, SqliteLogger, timestamp
 from tertulia.observe.shield import Shield
 from tertulia.secrets import marked, redacted
 from tertulia.tools.calls import arguments_or_text

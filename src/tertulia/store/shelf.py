@@ -4,10 +4,10 @@ import time
 
 import sqlalchemy as sa
 
-from tertulia.journal.attempts import Attempt, Lost
-from tertulia.journal.database import Database, Refusal
-from tertulia.journal.schema import records
 from tertulia.messages import Json
+from tertulia.store.attempts import Attempt, Lost
+from tertulia.store.database import Database, Refusal
+from tertulia.store.schema import records
 
 
 class StoredShelf:

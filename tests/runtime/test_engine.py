@@ -10,19 +10,19 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from journal.bench import Bench, book, team_with
-from journal.postgres import running_postgres
+from runtime.bench import Bench, book, team_with
+from runtime.postgres import running_postgres
 from support import Refuse, proxy
 
 from tertulia import AssistantAgent, idempotent, tenancy
 from tertulia.errors import ConfigError
-from tertulia.journal import schema
-from tertulia.journal.database import Database
-from tertulia.journal.dispatch import Signals
-from tertulia.journal.engine import Engine, load_what_turns_need
-from tertulia.journal.limits import Limits
-from tertulia.journal.shelf import StoredShelf
-from tertulia.journal.store import CHANGE, OverLimit, Store
+from tertulia.runtime.dispatch import Signals
+from tertulia.runtime.engine import Engine, load_what_turns_need
+from tertulia.store import schema
+from tertulia.store.conversations import CHANGE, OverLimit, Store
+from tertulia.store.database import Database
+from tertulia.store.limits import Limits
+from tertulia.store.shelf import StoredShelf
 from tertulia.testing import Call
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from tertulia import _bridge, effects, events
 from tertulia.errors import ConfigError
-from tertulia.journal.attempts import Attempt, Lost
-from tertulia.journal.files import Workspace
-from tertulia.journal.store import digest
 from tertulia.messages import Json
+from tertulia.store.attempts import Attempt, Lost
+from tertulia.store.conversations import digest
+from tertulia.store.files import Workspace
 from tertulia.teams.snapshot import State
 from tertulia.usage import Usage
 

@@ -16,15 +16,15 @@ import sqlalchemy as sa
 
 from tertulia import _bridge, secrets
 from tertulia.errors import ConfigError
-from tertulia.journal import files
-from tertulia.journal.attempts import Attempt
-from tertulia.journal.database import Database
-from tertulia.journal.drivers import try_lock
-from tertulia.journal.files import Folders, Workspace
-from tertulia.journal.schema import work_files
-from tertulia.journal.store import INSERT, Missing
 from tertulia.messages import Json
 from tertulia.sandbox import environment, folders
+from tertulia.store import files
+from tertulia.store.attempts import Attempt
+from tertulia.store.conversations import INSERT, Missing
+from tertulia.store.database import Database
+from tertulia.store.drivers import try_lock
+from tertulia.store.files import Folders, Workspace
+from tertulia.store.schema import work_files
 
 MOST_FILES = 20_000
 _PIECE, _LONGEST_PATH = 1 << 20, 2_000  # PostgreSQL cannot index a longer one

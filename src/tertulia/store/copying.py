@@ -7,10 +7,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from tertulia.errors import ConfigError
-from tertulia.journal import schema, stored_files
-from tertulia.journal.database import Database
-from tertulia.journal.drivers import is_shared, parsed_url
-from tertulia.journal.store import Missing
+from tertulia.store import schema, stored_files
+from tertulia.store.conversations import Missing
+from tertulia.store.database import Database
+from tertulia.store.drivers import is_shared, parsed_url
 
 _TABLES = [table for table in schema.metadata.sorted_tables if table is not schema.identity]  # each store has its own
 

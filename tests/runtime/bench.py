@@ -5,10 +5,10 @@ import asyncio
 from support import proxy
 
 from tertulia import AssistantAgent, Team, needs_approval, register_function
-from tertulia.journal.dispatch import Signals
-from tertulia.journal.engine import Engine
-from tertulia.journal.limits import Limits
-from tertulia.journal.store import Store
+from tertulia.runtime.dispatch import Signals
+from tertulia.runtime.engine import Engine
+from tertulia.store.conversations import Store
+from tertulia.store.limits import Limits
 
 
 class Bench:

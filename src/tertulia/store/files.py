@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tertulia import secrets
-from tertulia.journal.attempts import Attempt
-from tertulia.journal.store import Missing
 from tertulia.messages import Json
 from tertulia.sandbox import folders
+from tertulia.store.attempts import Attempt
+from tertulia.store.conversations import Missing
 
 
 class Workspace:

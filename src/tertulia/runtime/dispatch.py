@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from contextvars import Context
 from typing import Protocol
 
-from tertulia.journal.store import Store
 from tertulia.messages import Json
+from tertulia.store.conversations import Store
 
 logger = logging.getLogger("tertulia")
 _BACKLOG = 10_000

@@ -9,9 +9,9 @@ from tertulia import _bridge, effects, events
 from tertulia.agents.chat import current_chat
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.replies import hooks_of
-from tertulia.journal.attempts import Attempt
-from tertulia.journal.replay import echoing
 from tertulia.messages import TERMINATE, Json, spelled_out, text_of, without_terminate
+from tertulia.runtime.journal import echoing
+from tertulia.store.attempts import Attempt
 from tertulia.teams.team import Team
 
 _BEGINNINGS = "|".join(TERMINATE[:length] for length in range(1, len(TERMINATE)))

@@ -17,7 +17,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from tertulia import secrets
 from tertulia.errors import ConfigError, TertuliaError
-from tertulia.journal import drivers
+from tertulia.store import drivers
 
 T = TypeVar("T")
 DEFAULT_URL = "sqlite:///.tertulia/store.db"
@@ -93,7 +93,7 @@ class Database:
         from alembic import command, config, util
 
         settings = config.Config()
-        settings.set_main_option("script_location", "tertulia.journal:migrations")
+        settings.set_main_option("script_location", "tertulia.store:migrations")
         with self._transaction() as connection:
             if not self.path:
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")

@@ -17,19 +17,19 @@ from typing import Any, TypeVar
 from tertulia import _bridge, effects, events, secrets, tenancy, usage
 from tertulia.agents.budget import Budget, BudgetSpent, Meter
 from tertulia.io import IOStream
-from tertulia.journal import attempts
-from tertulia.journal.attempts import Attempt, Claim, Ending, Lost, Superseded
-from tertulia.journal.database import Database
-from tertulia.journal.dispatch import Signals
-from tertulia.journal.files import Folders, Workspace
-from tertulia.journal.log import Log
-from tertulia.journal.replay import Diverged, Journal, Stopped, Waiting
-from tertulia.journal.shelf import StoredShelf
-from tertulia.journal.store import Store
-from tertulia.journal.stored_files import StoredFolders
 from tertulia.messages import Json
 from tertulia.models.failures import is_model_failure
+from tertulia.runtime.dispatch import Signals
+from tertulia.runtime.journal import Diverged, Journal, Stopped, Waiting
+from tertulia.runtime.log import Log
 from tertulia.sandbox.folders import forced_work_dir
+from tertulia.store import attempts
+from tertulia.store.attempts import Attempt, Claim, Ending, Lost, Superseded
+from tertulia.store.conversations import Store
+from tertulia.store.database import Database
+from tertulia.store.files import Folders, Workspace
+from tertulia.store.shelf import StoredShelf
+from tertulia.store.stored_files import StoredFolders
 from tertulia.teams.loading import Factory, build
 from tertulia.teams.snapshot import Marks, State
 from tertulia.teams.team import Answer, Team

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tertulia.journal.database import Database, Refusal
-from tertulia.journal.limits import Limits
-from tertulia.journal.schema import conversations, effects, events, snapshots, turns, work_files
-from tertulia.journal.store import CHANGE, INSERT, event_row, extended
 from tertulia.messages import Json
+from tertulia.store.conversations import CHANGE, INSERT, event_row, extended
+from tertulia.store.database import Database, Refusal
+from tertulia.store.limits import Limits
+from tertulia.store.schema import conversations, effects, events, snapshots, turns, work_files
 
 _c, _one = conversations.c, sa.bindparam("one", type_=sa.Text)
 _IS_RUNNING = (_c.id == _one) & (_c.turn == sa.bindparam("number")) & (_c.status == "running")
