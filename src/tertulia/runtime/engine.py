@@ -23,6 +23,7 @@ from tertulia.runtime.dispatch import Signals
 from tertulia.runtime.journal import Diverged, Journal, Stopped, Waiting
 from tertulia.runtime.log import Log
 from tertulia.sandbox.folders import forced_work_dir
+from tertulia.session import Session
 from tertulia.store import attempts
 from tertulia.store.attempts import Attempt, Claim, Ending, Lost, Superseded
 from tertulia.store.conversations import Store
@@ -227,7 +228,8 @@ def load_what_turns_need() -> None:
 
 @contextmanager
 def _served(shelf: StoredShelf, work_dir: Path) -> Iterator[None]:
-    with _bridge.bound(tenancy.shelf, shelf), forced_work_dir(work_dir), IOStream.set_default(Nobody()):
+    session = Session(id=work_dir.name, shelf=shelf, served=True)
+    with session.use(), _bridge.bound(tenancy.shelf, shelf), forced_work_dir(work_dir), IOStream.set_default(Nobody()):
         yield
 
 
