@@ -89,3 +89,12 @@ def test_llm_config(server, call):
     assert agent.llm_config.config_list[0].model == "m"
     with pytest.raises(ValueError, match="model"):
         config.where(model="other")
+
+
+def test_a_with_block_makes_a_config_current():
+    outer, inner = autogen.LLMConfig(model="a", api_type="openai"), autogen.LLMConfig({"model": "b"})
+    with outer:
+        with inner:
+            assert autogen.LLMConfig.current is inner
+        assert autogen.LLMConfig.get_current_llm_config() is outer
+    assert autogen.LLMConfig.current is None

@@ -224,3 +224,10 @@ def test_text_whose_tags_are_left_alone_is_unchanged(text):
         return tag[0]
 
     assert images.split(text, keep) == [{"type": "text", "text": text}] * bool(text.strip())
+
+
+def test_classic_helpers_take_bare_base64():
+    from PIL import Image
+
+    noise = Image.frombytes("RGB", (40, 40), bytes(number * number % 251 for number in range(4800)))
+    assert images.get_pil_image(images.get_image_data(noise)).tobytes() == noise.tobytes()

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -17,6 +18,7 @@ from tertulia.secrets import public_url
 MAX_BYTES = 20 * 2**20
 TAG = re.compile(r"<img\s([^<>]+)>", re.IGNORECASE)
 _SRC = re.compile(r"""(?:^|\s)src\s*=\s*("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE)
+_BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]{32,}={0,2}\s*")
 _SIGNATURES = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"RIFF....WEBP"}
 
 
@@ -113,7 +115,12 @@ def _public_image(url: str) -> str:
 
 
 def gpt4v_formatter(prompt: str, img_format: str = "uri") -> list[Json]:
-    """Text with tags, as content parts. With `img_format="url"`, URLs are left for the provider to fetch."""
+    """Text with `<img ...>` tags, as content parts.
+
+    Args:
+        prompt: The text. Each tag may name any file or URL.
+        img_format: With "url", URLs are left for the provider to fetch. Otherwise each image becomes a data URI.
+    """
 
     def part(tag: re.Match[str]) -> Json:
         source = source_of(tag)
@@ -126,27 +133,45 @@ def gpt4v_formatter(prompt: str, img_format: str = "uri") -> list[Json]:
 
 
 def extract_img_paths(paragraph: str) -> list[str]:
+    """The words of `paragraph` that end like the name of an image file."""
     words = (word.rstrip(".") for word in re.split(r"""[\s<>"'(),;`]+""", paragraph))
     return [word for word in words if word.lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp"))]
 
 
 def pil_to_data_uri(image: Any) -> str:
+    """The Pillow `image` as a PNG data URI."""
     buffer = io.BytesIO()
     image.save(buffer, format="PNG")
     return data_uri(buffer.getvalue())
 
 
 def convert_base64_to_data_uri(base64_image: str) -> str:
+    """`base64_image` as a data URI whose media type is read from its bytes."""
     return data_uri(base64.b64decode(base64_image))
 
 
 def get_image_data(image_file: Any, use_b64: bool = True) -> str | bytes:
-    """The bytes of a file, URL, data URI or Pillow image, by default in base64."""
+    """The bytes of an image.
+
+    Args:
+        image_file: A path, a URL, a data URI, the image in base64, or a Pillow image.
+        use_b64: Give text in base64 rather than bytes.
+    """
+    if isinstance(image_file, str) and _BASE64.fullmatch(image_file) and not os.path.isfile(image_file):
+        image_file = f"data:;base64,{image_file}"
     uri = load(image_file) if isinstance(image_file, str | Path) else pil_to_data_uri(image_file)
     encoded = uri.partition(",")[2]
     return encoded if use_b64 else base64.b64decode(encoded)
 
 
 def get_pil_image(image_file: Any) -> Any:
+    """An RGB Pillow image.
+
+    Args:
+        image_file: Anything that `get_image_data` takes.
+    """
     data: Any = get_image_data(image_file, use_b64=False)
     return require("PIL.Image", "images").open(io.BytesIO(data)).convert("RGB")
+
+
+_to_pil = get_pil_image  # classic programs import this name
