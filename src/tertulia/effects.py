@@ -24,6 +24,7 @@ class Effect:
     request: Json
     idempotent: bool = False
     key: str = ""  # its place, such as "3" or "4.0.1": the same in every run of the same program
+    purpose: str = ""  # of a model call: "reply", "selection", "summary"...
 
 
 Interceptor = Callable[[Effect, Work[Any]], Awaitable[Any]]
