@@ -52,7 +52,7 @@ def default_model() -> Choice:
     for variable, spec in _BY_KEY.items():
         if os.environ.get(variable, "").strip():
             return Choice([_entry(spec)], f"{variable} is set")
-    if find_spec("mistralrs"):
+    if find_spec("xllamacpp"):
         return Choice([_entry("local")], "nothing else is configured, and the embedded model is installed")
     raise ConfigError(
         "No model is configured. Do one of these:\n"
