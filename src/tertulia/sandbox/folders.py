@@ -1,16 +1,22 @@
 """The work folder: which one is used, and how to touch it from outside without following what code planted there."""
 
+import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+import stat
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from tertulia._bridge import bound
 
 DEFAULT_WORK_DIR = "coding"
 ENVIRONMENT = ".tertulia-env"
+SCRIPT_PREFIX = "tmp_code_"
 MAX_ENTRIES = 200_000
 
 SECRET = re.compile(
@@ -19,19 +25,51 @@ SECRET = re.compile(
     r"|\.(git|git-credentials|netrc|pypirc|npmrc|pgpass|ssh|aws|azure|gnupg|kube|docker|tertulia)",
     re.IGNORECASE | re.DOTALL,
 )
-_PACKAGES = {ENVIRONMENT, "site-packages", "node_modules", "__pycache__"}
+PACKAGES = frozenset({ENVIRONMENT, "site-packages", "node_modules", "__pycache__"})
+_PACKAGES = PACKAGES
+_CACHES = {".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints", ".tox", ".nox", ".cache"}
+_NOT_RESULTS = PACKAGES | _CACHES | {".git", ".coverage", ".venv", "", ".", ".."}
 
-forced: ContextVar[Path | None] = ContextVar("forced_work_dir", default=None)
+
+@dataclass(frozen=True)
+class ForcedFolder:
+    """The arguments of `forced_work_dir`."""
+
+    path: Path
+    attached: Collection[str] | None = None
+    max_bytes: int | None = None
+
+
+forced: ContextVar[ForcedFolder | None] = ContextVar("forced_work_dir", default=None)
 _watchers: ContextVar[tuple[list[Path], ...]] = ContextVar("file_watchers", default=())
 
 
-class Refused(Exception):
+class RunRefused(Exception):
     """A run that cannot be made safe. Its text becomes the run's output."""
 
 
-def forced_work_dir(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
-    """Replace every work_dir, executors' too, for the runs inside."""
-    return bound(forced, Path(path).absolute())
+Refused = RunRefused
+
+
+def forced_work_dir(
+    path: str | os.PathLike[str], *, attached: Collection[str] | None = None, max_bytes: int | None = None
+) -> AbstractContextManager[object]:
+    """Replace every work_dir, executors' too, for the runs inside.
+
+    Args:
+        path: The folder to use.
+        attached: For a folder that holds only one stored conversation, every file that its user has ever attached.
+            All else there is taken as made by code. None for a folder that the user also writes to.
+        max_bytes: The most that the folder may hold. Code that writes more is stopped, and the excess is removed.
+    """
+    return bound(forced, ForcedFolder(Path(path).absolute(), attached, max_bytes))
+
+
+def work_folder(work_dir: str | os.PathLike[str] | None) -> Path:
+    """The real path of the folder that a run with this `work_dir` uses."""
+    if folder := forced.get():
+        return Path(os.path.realpath(folder.path))
+    return Path(os.path.realpath(os.path.expanduser(work_dir or DEFAULT_WORK_DIR)))
 
 
 @contextmanager
@@ -43,88 +81,98 @@ def watch_files() -> Iterator[list[Path]]:
 
 
 def unwatched() -> AbstractContextManager[object]:
+    """Keep what the runs inside make from `watch_files`."""
     return bound(_watchers, ())
 
 
-def work_folder(work_dir: str | os.PathLike[str] | None) -> Path:
-    return Path(os.path.realpath(forced.get() or os.path.expanduser(work_dir or DEFAULT_WORK_DIR)))
+def report_changes(work: Path, changed: Sequence[str], present: Collection[str]) -> None:
+    """Tell the watchers which files of the folder have changed. They forget those that are no longer `present`."""
+    results = [work / name for name in changed if is_result(name)]
+    for files in _watchers.get():
+        kept = [path for path in files if not path.is_relative_to(work) or str(path.relative_to(work)) in present]
+        files[:] = dict.fromkeys(kept + results)
 
 
-@contextmanager
-def reporting_changes(work: Path) -> Iterator[None]:
-    """Tell the watchers what changed in the folder meanwhile."""
-    if not _watchers.get():
-        yield
-        return
-    before = _stamps(work)
-    try:
-        yield
-    finally:
-        with suppress(Refused):  # The run filled the folder; the next one says so.
-            after = _stamps(work)
-            changed = [Path(path) for path in sorted(after) if after[path] != before.get(path)]
-            for files in _watchers.get():
-                kept = [path for path in files if str(path) in after or not path.is_relative_to(work)]
-                files[:] = dict.fromkeys(kept + changed)
-
-
-def _stamps(work: Path) -> dict[str, tuple[int, int, int]]:
-    stamps = {}
-    for path, entry, private in walk(work):
-        if not private and entry.is_file(follow_symlinks=False) and not entry.name.startswith("tmp_code_"):
-            with suppress(OSError):
-                stat = entry.stat(follow_symlinks=False)
-                stamps[path] = stat.st_ino, stat.st_size, stat.st_mtime_ns
-    return stamps
+def is_result(name: str) -> bool:
+    """Whether a file, named from the work folder, is one to show a person: not a package, a cache or our script."""
+    parts = name.split("/")
+    return _NOT_RESULTS.isdisjoint(parts) and not parts[-1].startswith(SCRIPT_PREFIX)
 
 
 def walk(work: Path) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
     """Each entry outside package trees, and whether it is private: named like a secret, or a folder we cannot list."""
+    for name, entry, locked in entries(work, lambda name: name not in PACKAGES and not SECRET.fullmatch(name)):
+        yield f"{work}/{name}", entry, locked or bool(SECRET.fullmatch(entry.name))
+
+
+def entries(work: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
+    """Each entry by its name from `work`, going into the folders whose own name `enter` accepts.
+
+    A folder that cannot be listed comes a second time, with True.
+    """
     pending: list[tuple[tuple[str, ...], os.DirEntry[str] | None]] = [((), None)]
     count = 0
     while pending:
         parts, folder = pending.pop()
-        base = os.path.join(work, *parts)
+        prefix = "/".join((*parts, ""))
         try:
-            with _opened(work, parts) as fd, os.scandir(fd) as entries:
+            with opened(work, parts) as fd, os.scandir(fd) as listing:
                 os.stat(".", dir_fd=fd)  # Fails where names can be listed but not followed.
-                for entry in entries:
+                for entry in listing:
                     if (count := count + 1) > MAX_ENTRIES:
-                        raise Refused(
-                            f"{work} holds over {MAX_ENTRIES:,} files to check for keys. Use a smaller folder."
-                        )
-                    private = bool(SECRET.fullmatch(entry.name))
-                    yield f"{base}/{entry.name}", entry, private
-                    if not private and entry.name not in _PACKAGES and entry.is_dir(follow_symlinks=False):
+                        raise RunRefused(f"{work} holds over {MAX_ENTRIES:,} files to check. Use a smaller folder.")
+                    yield prefix + entry.name, entry, False
+                    if entry.is_dir(follow_symlinks=False) and enter(entry.name):
                         pending.append(((*parts, entry.name), entry))
         except PermissionError:
             if folder is None:
                 raise
-            yield base, folder, True
+            yield prefix[:-1], folder, True
         except (FileNotFoundError, NotADirectoryError):
             continue  # Another run removed it.
 
 
-def place(work: Path, name: str, text: str = "", *, mode: int = 0o666, link: str | None = None) -> None:
+def open_file(work: Path, name: str, flags: int = os.O_RDONLY) -> BinaryIO:
+    """Open a plain file in the folder. Raises OSError for a link, a pipe or a folder."""
+    *parts, last = Path(name).parts
+    with opened(work, parts) as parent:
+        fd = os.open(last, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)  # A pipe would block.
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(f"{name} is not a plain file")
+    return open(fd, "rb")
+
+
+def place(work: Path, name: str, content: str | BinaryIO = "", *, mode: int = 0o666, link: str | None = None) -> None:
     """Put a file or link at `name`, replacing rather than writing through whatever is there."""
     *parts, last = Path(name).parts
-    draft = f"tmp_code_{os.urandom(8).hex()}"
-    with _opened(work, parts, create=True) as fd:
+    draft = f"{SCRIPT_PREFIX}{os.urandom(8).hex()}"
+    source = io.BytesIO(content.encode(errors="replace")) if isinstance(content, str) else content
+    with opened(work, parts, create=True) as fd:
         try:
             if link:
                 os.symlink(link, draft, dir_fd=fd)
             else:
                 with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=fd), "wb") as file:
-                    file.write(text.encode(errors="replace"))
+                    shutil.copyfileobj(source, file)
             os.replace(draft, last, src_dir_fd=fd, dst_dir_fd=fd)
-        except OSError:
+        except BaseException:
             with suppress(OSError):
                 os.unlink(draft, dir_fd=fd)
             raise
 
 
+def remove(work: Path, name: str) -> None:
+    """Delete a file, a link or an empty folder, if it is there."""
+    *parts, last = Path(name).parts
+    with suppress(OSError), opened(work, parts) as fd:
+        is_folder = stat.S_ISDIR(os.stat(last, dir_fd=fd, follow_symlinks=False).st_mode)
+        (os.rmdir if is_folder else os.unlink)(last, dir_fd=fd)
+
+
 @contextmanager
-def _opened(work: Path, parts: Sequence[str], create: bool = False) -> Iterator[int]:
+def opened(work: Path, parts: Sequence[str], create: bool = False) -> Iterator[int]:
+    """A descriptor for a folder under `work`, reached through no link."""
     flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
     fd = os.open(work, flags)
     try:
@@ -137,3 +185,6 @@ def _opened(work: Path, parts: Sequence[str], create: bool = False) -> Iterator[
         yield fd
     finally:
         os.close(fd)
+
+
+_opened = opened

@@ -19,6 +19,7 @@ if sys.platform == "win32":
 
 from tertulia.sandbox import backends, environment, folders, index, view
 from tertulia.sandbox.folders import Refused
+from tertulia.sandbox.ownership import Ownership
 from tertulia.sandbox.process import TIMEOUT, Job, watch
 from tertulia.sandbox.proxy import Proxy
 from tertulia.sandbox.settings import Docker, Settings, endpoint
@@ -58,7 +59,7 @@ class Runner:
             with ExitStack() as cleanup:
                 work.mkdir(parents=True, exist_ok=True)
                 paths = self._view(work, pip)
-                cleanup.enter_context(folders.reporting_changes(work))
+                cleanup.enter_context(Ownership(work).code_running())
                 name = _checked(work, filename, paths, code is not None) if filename else self._name(code, extension)
                 if code is not None:
                     folders.place(work, name, code)
