@@ -2,13 +2,13 @@
 
 from tertulia import events
 from tertulia._bridge import nonblocking
+from tertulia.agents.base import gather_usage_summary
 from tertulia.agents.budget import Budget
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.presets import AssistantAgent, UserProxyAgent
 from tertulia.agents.protocol import Agent, LLMAgent
 from tertulia.agents.result import ChatResult
 from tertulia.agents.sequences import a_initiate_chats, initiate_chats
-from tertulia.agents.state import gather_usage_summary
 from tertulia.agents.tool_registry import register_function
 from tertulia.errors import (
     AgentNameConflict,
@@ -35,6 +35,7 @@ from tertulia.models.loaders import (
 )
 from tertulia.models.providers.custom import ModelClient
 from tertulia.models.wrapper import OpenAIWrapper
+from tertulia.session import Session
 from tertulia.teams import Answer, Team
 from tertulia.tools import idempotent, needs_approval
 
@@ -61,6 +62,7 @@ __all__ = [
     "NoEligibleSpeaker",
     "OpenAIWrapper",
     "SenderRequired",
+    "Session",
     "Team",
     "TertuliaError",
     "ToolError",

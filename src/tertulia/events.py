@@ -1,10 +1,10 @@
 """Everything that happens is one of these events. The console, the cost report and the rest subscribe."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from tertulia._bridge import bound
 from tertulia.messages import Json, Source
@@ -19,6 +19,9 @@ StopReason = Literal[
 @dataclass(slots=True)
 class Event:
     """Agents appear by name. Subscribers must not change what an event holds."""
+
+    chat_id: str | None = field(default=None, kw_only=True, compare=False)
+    """The innermost chat that was running, which tells apart the events of chats that overlap."""
 
 
 @dataclass(slots=True)
@@ -215,26 +218,55 @@ Subscriber = Callable[[Event], object]
 everywhere: list[Subscriber] = []
 """Subscribers that hear the whole process."""
 
-muted = ContextVar("muted", default=False)
-tokens_wanted = ContextVar("tokens_wanted", default=False)
-_here: ContextVar[tuple[Subscriber, ...]] = ContextVar("subscribers", default=())
+
+class _Audience(NamedTuple):
+    """Who hears the running code, and how."""
+
+    subscribers: tuple[Subscriber, ...] = ()
+    is_muted: bool = False
+    wants_tokens: bool = False
+    chat_id: str | None = None
+
+
+_audience = ContextVar("audience", default=_Audience())  # noqa: B039 (a tuple)
 
 
 def emit(event: Event) -> None:
-    for subscriber in (*everywhere, *_here.get()):
+    """Pass an event to every subscriber, in line."""
+    audience = _audience.get()
+    event.chat_id = audience.chat_id
+    for subscriber in (*everywhere, *audience.subscribers):
         subscriber(event)
 
 
-def muted_if(silent: bool | None) -> bound[bool]:
-    """Silence a `with` block. Nothing inside a silent block can lift that."""
-    return bound(muted, bool(silent) or muted.get())
+def subscribe(subscriber: Subscriber, *, tokens: bool = False) -> AbstractContextManager[object]:
+    """Hear what this thread or task does, and whatever it starts, for the length of a `with` block.
 
-
-@contextmanager
-def subscribe(subscriber: Subscriber, *, tokens: bool = False) -> Iterator[None]:
-    """Hear what this thread or task does, and whatever it starts. `tokens=True` makes replies stream.
-
-    The subscriber is called in line, at times from a worker thread, so it must not block.
+    Args:
+        subscriber: Gets each event. It is called in line, at times from a worker thread, so it must not block.
+        tokens: Make replies stream, so that there are `Token` events.
     """
-    with bound(_here, (*_here.get(), subscriber)), bound(tokens_wanted, tokens or tokens_wanted.get()):
-        yield
+    now = _audience.get()
+    subscribers = (*now.subscribers, subscriber)
+    return bound(_audience, now._replace(subscribers=subscribers, wants_tokens=tokens or now.wants_tokens))
+
+
+def muted_if(silent: bool | None) -> AbstractContextManager[object]:
+    """Keep a `with` block off the console. Nothing inside a silent block can lift that."""
+    now = _audience.get()
+    return bound(_audience, now._replace(is_muted=True) if silent else now)
+
+
+def in_chat(chat_id: str) -> AbstractContextManager[object]:
+    """Give the events of a `with` block this chat's id."""
+    return bound(_audience, _audience.get()._replace(chat_id=chat_id))
+
+
+def is_muted() -> bool:
+    """Whether the console is silenced here."""
+    return _audience.get().is_muted
+
+
+def wants_tokens() -> bool:
+    """Whether a subscriber has asked for replies to stream."""
+    return _audience.get().wants_tokens

@@ -4,7 +4,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -23,7 +23,11 @@ class Origin:
 
     source: Source = "program"
     code_ran: bool = False
-    announced: bool = False
+    announced: bool = False  # `MessageSent` has been emitted
+    cut_off: bool = False  # the model reached its token limit
+    refused: bool = False  # the content is a model's refusal
+    reasoning: Json | None = None  # goes back only to the agent and model that made it
+    read_as: Json = field(default_factory=dict)  # by agent's name: the content as its last-message hooks rewrote it
 
     def __deepcopy__(self, memo: object) -> "Origin":
         return self  # a copy of a message is still that message, and its code runs once

@@ -179,7 +179,7 @@ def test_nested_chats_answer_for_their_agent_and_count_in_its_cost(server, bot, 
     queue = [
         {"chat_id": 1, "recipient": draft, "max_turns": 1},
         {"chat_id": 2, "prerequisites": [1], "recipient": edit, "max_turns": 1},
-        {"chat_id": 3, "recipient": bot(name="unused")},
+        {"chat_id": 3, "recipient": bot(name="unused"), "message": lambda *_: None},
     ]
     queue[1]["message"] = lambda recipient, messages, sender, config: f"Edit for {sender.name}"
     front.register_nested_chats(queue, trigger=user, use_async=use_async)

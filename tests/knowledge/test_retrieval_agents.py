@@ -99,8 +99,8 @@ def test_a_replay_needs_neither_the_documents_nor_the_model(pair, server, call):
             assert call(team.ask, PUPPY).text == "Fridays."
         shutil.rmtree("docs", ignore_errors=True)
     restored = pair()[0]
-    restored._load_saved_state(json.loads(json.dumps(teams[1].user._saved_state())))
-    assert restored._saved_state() == teams[0].user._saved_state() and len(server.requests) == 2
+    restored.restore_state(json.loads(json.dumps(teams[1].user.snapshot_state())))
+    assert restored.snapshot_state() == teams[0].user.snapshot_state() and len(server.requests) == 2
 
 
 def test_python_runs_and_shell_is_declined(pair, server):

@@ -102,7 +102,7 @@ def test_hosted_tools_and_a_container_that_outlives_a_restart_but_may_expire(api
     ]
 
     second = assistant(api, Refuse(400, "Container is expired."), "Again.", "A summary.", stream=stream, **config)
-    second._load_saved_state(json.loads(json.dumps(first._saved_state())))
+    second.restore_state(json.loads(json.dumps(first.snapshot_state())))
     assert second.citations(user) == [CHART]
     user.initiate_chat(second, False, message="More.", max_turns=1, summary_method="reflection_with_llm")
     assert [request["tools"][0]["container"] for request in api.requests[1:3]] == ["cntr_1", fresh["container"]]

@@ -19,10 +19,10 @@ class Counting(ConversableAgent):
         self.replies += 1
         return f"<{self.name} {self.replies} of {len(self.chat_messages[sender])}>"
 
-    def _saved_state(self):
+    def snapshot_state(self):
         return {"replies": self.replies}
 
-    def _load_saved_state(self, memory):
+    def restore_state(self, memory):
         self.replies = memory["replies"]
 
 

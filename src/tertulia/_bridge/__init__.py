@@ -7,27 +7,32 @@ Every loop and pool of threads is here too: `threads` runs users' code of the ot
 that are async only, and `per_loop` keeps connections on the program's own loop.
 """
 
-from tertulia._bridge.calls import call, gather, inline, nonblocking, route, sleep, until, within
+from tertulia._bridge.calls import as_async, call, gather, inline, nonblocking, sleep, until, within
+from tertulia._bridge.methods import method, overridden, route, through
 from tertulia._bridge.mode import a_run, bound, cancelled, check_cancelled, is_async, run
 from tertulia._bridge.threads import after_fork
-from tertulia._bridge.twins import core_of, overridden, twins
+from tertulia._bridge.twins import callback, core_of, twins
 
 __all__ = [
     "a_run",
     "after_fork",
+    "as_async",
     "bound",
     "call",
+    "callback",
     "cancelled",
     "check_cancelled",
     "core_of",
     "gather",
     "inline",
     "is_async",
+    "method",
     "nonblocking",
     "overridden",
     "route",
     "run",
     "sleep",
+    "through",
     "twins",
     "until",
     "within",

@@ -3,20 +3,26 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from inspect import isawaitable, iscoroutinefunction, ismethod
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tertulia._bridge.mode import check_cancelled, is_async
 from tertulia._bridge.threads import on_worker, wait_for
-from tertulia._bridge.twins import core_of, overridden
+from tertulia._bridge.twins import core_of
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def nonblocking(function: F) -> F:
-    """Mark a sync tool or callback as quick, so that an async chat calls it in line instead of on a thread."""
+    """Mark a sync tool or callback as quick, so that an async chat calls it in line instead of on a thread.
+
+    Args:
+        function: Any sync callable. Use what is returned: a bound method cannot be marked in place.
+    """
+    if not hasattr(function, "__dict__") or ismethod(function):
+        function = cast(F, wraps(function)(partial(function)))
     function.nonblocking = True  # type: ignore[attr-defined]
     return function
 
@@ -28,11 +34,6 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     if is_async() and not iscoroutinefunction(function) and not getattr(function, "nonblocking", False):
         return await _settled(await on_worker(partial(function, *args, **kwargs)))
     return await _settled(function(*args, **kwargs))
-
-
-def route(target: object, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
-    """Call an overridable method. `super()` leads straight to the core, so no override fires twice."""
-    return call(overridden(target, name) or getattr(target, name), *args, **kwargs)
 
 
 async def inline(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -81,5 +82,10 @@ async def within(seconds: float, work: Callable[[], Awaitable[T]]) -> T:
         async with asyncio.timeout(seconds):
             return await work()
 
-    result: T = await _settled(limited())
+    return await as_async(limited)
+
+
+async def as_async(work: Callable[[], Awaitable[T]]) -> T:
+    """Run core work in the async style, even in a sync chat, so that its parts can overlap."""
+    result: T = await _settled(work())
     return result

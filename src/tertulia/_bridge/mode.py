@@ -51,18 +51,21 @@ def check_cancelled() -> None:
 
 def run(core: Coroutine[Any, Any, T]) -> T:
     """Run a core coroutine to its end on this thread."""
-    now = mode.get()
-    with bound(mode, Mode(stops=now.stops) if now.is_async else now):
-        try:
-            core.send(None)
-        except StopIteration as end:
-            result: T = end.value
-            return result
-        core.close()
+    if (now := mode.get()).is_async:
+        with bound(mode, Mode(stops=now.stops)):
+            return run(core)
+    try:
+        core.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    core.close()
     raise RuntimeError("A sync call reached something that must be awaited. Use its a_ twin, such as a_initiate_chat.")
 
 
 async def a_run(core: Awaitable[T]) -> T:
     """Await a core coroutine, or users' async code, on this loop."""
-    with bound(mode, Mode(True, stops=mode.get().stops)):
+    if (now := mode.get()).is_async:
+        return await core
+    with bound(mode, Mode(True, stops=now.stops)):
         return await core

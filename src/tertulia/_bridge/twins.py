@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from tertulia._bridge.mode import a_run, is_async, run
+from tertulia._bridge.mode import a_run, run
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,10 +36,6 @@ def core_of(function: object) -> Core | None:
     return _cores.get(id(getattr(function, "__func__", function)))
 
 
-def overridden(target: object, name: str) -> Callable[..., Any] | None:
-    """The users' version of a method: the one in the current style, else the other."""
-    for spelling in (f"a_{name}", name) if is_async() else (name, f"a_{name}"):
-        method: Callable[..., Any] | None = getattr(target, spelling, None)
-        if method is not None and core_of(method) is None:
-            return method
-    return None
+def callback(core: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """Make a core coroutine a hook or reply function: the core awaits it in either style, and a program can call it."""
+    return twins(core)[0]

@@ -2,18 +2,27 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 from tertulia import _bridge, effects, events
+from tertulia.agents import scope
 from tertulia.errors import ConfigError
 from tertulia.models.wrapper import OpenAIWrapper
 
 
 @dataclass(frozen=True)
 class Budget:
-    """A chat stops at the first cap that it reaches. Calls in flight may take it past `usd` and `tokens`."""
+    """A chat stops at the first cap that it reaches. Calls in flight may take it past `usd` and `tokens`.
+
+    Each chat or `ask` that is given a budget may spend all of it. For one cap over several, use `shared`.
+
+    Args:
+        usd: Dollars. Every model in the chat then needs a known price.
+        tokens: Prompt and completion tokens together. Cache hits are free.
+        seconds: Time on the clock, without the time spent waiting for a person.
+    """
 
     usd: float | None = None
     tokens: int | None = None
@@ -23,6 +32,10 @@ class Budget:
         for name, cap in vars(self).items():
             if cap is not None and not (isinstance(cap, int | float) and cap >= 0):
                 raise ConfigError(f"Budget({name}=) must be a number that is not negative, not {cap!r}.")
+
+    def shared(self) -> AbstractContextManager[object]:
+        """Cap the total of all chats that start inside a `with` block, whether in turn or at once."""
+        return Meter(self, shared_at=scope.current().path).running()
 
     def check_prices(self, clients: Iterable[object]) -> None:
         """Refuse a dollar cap that could not be kept."""
@@ -47,8 +60,10 @@ class BudgetSpent(BaseException):
 
 
 class Meter:
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+    """Counts what is spent, and refuses the first effect past a cap."""
+
+    def __init__(self, budget: Budget, shared_at: tuple[object, ...] | None = None) -> None:
+        self._budget, self.shared_at = budget, shared_at  # the scope's path where `Budget.shared` was entered
         self._usd, self._tokens, self._started = 0.0, 0, time.monotonic()
         self._unpriced: str | None = None
 

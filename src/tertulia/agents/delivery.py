@@ -1,165 +1,194 @@
 """Sending and receiving. Replies are queued, not nested, so the stack stays flat however long the chat."""
 
 from collections import deque
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any
 
 from tertulia import _bridge, events
-from tertulia.agents import replies
-from tertulia.agents.chat import Chat, current_chat, in_a_chat
+from tertulia.agents import scope
+from tertulia.agents.chat import current_chat, in_a_chat
+from tertulia.agents.hooks import hooks_of
 from tertulia.agents.model_replies import filled_in
 from tertulia.agents.protocol import Agent
-from tertulia.agents.state import AgentState
+from tertulia.agents.replies import ReplyMixin, ask_for_reply
+from tertulia.agents.scope import Envelope, Outbox, Scope
 from tertulia.agents.termination import closes_team_turn
-from tertulia.messages import Json, Message, Origin, as_dict, calls_in
+from tertulia.messages import Json, Message, Origin, as_dict, calls_in, origin_of
 
-QUIETLY = {"request_reply": False, "silent": True}
-"""The options of a letter that is only to be stored."""
+STORE_ONLY = {"request_reply": False, "silent": True}
+"""The options of a message that is neither shown nor answered."""
 
-_KEPT = ("content", "function_call", "tool_calls", "tool_responses", "tool_call_id", "name", "context")
-
-
-class Letter(NamedTuple):
-    sender: Any
-    message: Json | str
-    recipient: Any
-    origin: Origin
-    options: Json  # for `send`
-
-    def is_from(self, sender: object, to: object) -> bool:
-        return self.sender is sender and self.recipient is to
+_STORED_KEYS = ("content", "function_call", "tool_calls", "tool_responses", "tool_call_id", "name", "context")
 
 
-@dataclass(slots=True)
-class _Exchange:
-    """Follows a letter through overrides of `send` and `receive`, which know nothing of it."""
-
-    queue: deque[Letter] = field(default_factory=deque)
-    sending: Letter | None = None
-    arriving: Letter | None = None
-
-    async def drain(self) -> None:
-        while self.queue:
-            letter = self.sending = self.queue.popleft()
-            await _bridge.route(letter.sender, "send", letter.message, letter.recipient, **letter.options)
+async def deliver(*envelopes: Envelope) -> None:
+    """Send these messages, and then each reply that they lead to."""
+    outbox = Outbox(deque(envelopes))
+    with _using(outbox):
+        await _send_all(outbox)
 
 
-_exchange: ContextVar[_Exchange | None] = ContextVar("exchange", default=None)
+async def _send_all(outbox: Outbox) -> None:
+    while outbox.queue:
+        envelope = outbox.sending = outbox.queue.popleft()
+        await _bridge.through(envelope.sender).a_send(envelope.message, envelope.recipient, **envelope.options)
 
 
-async def post(*letters: Letter) -> None:
-    """Send letters, and then each reply that they lead to."""
-    exchange = _Exchange(deque(letters))
-    with _bridge.bound(_exchange, exchange):
-        await exchange.drain()
+def _using(outbox: Outbox) -> AbstractContextManager[Any]:
+    outer = scope.current()
+    return scope.enter(Scope(outer.path, outbox, outer.reply))
 
 
-async def send(
-    self: AgentState,
-    message: Json | str,
-    recipient: Agent,
-    request_reply: bool | None = None,
-    silent: bool | None = False,
-) -> None:
-    """Store a message and hand it to the recipient. Returns when any back-and-forth that follows has ended."""
-    exchange, options = _exchange.get(), {"request_reply": request_reply, "silent": silent}
-    if exchange and (queued := exchange.sending) and queued.is_from(self, to=recipient):
-        return await _hand_over(exchange, Letter(self, message, recipient, queued.origin, options))
+class DeliveryMixin(ReplyMixin):
+    def send(
+        self, message: Json | str, recipient: Agent, request_reply: bool | None = None, silent: bool | None = False
+    ) -> None:
+        """Store a message and hand it to the recipient. Returns when any back-and-forth that follows has ended.
 
-    async def talk() -> None:  # the letter is not from a queue: the program itself is sending
-        exchange = _Exchange()
-        with _bridge.bound(_exchange, exchange):
-            await _hand_over(exchange, Letter(self, message, recipient, Origin(), options))
-            await exchange.drain()
+        Args:
+            message: Text, or a dict with `content`, `tool_calls` or a `function_call`.
+            recipient: The agent whose `receive` is called.
+            request_reply: Whether it should reply. By default it does if `initiate_chat` has brought the two together.
+            silent: Keep the message off the console.
+        """
+        _bridge.run(self.__send(message, recipient, request_reply, silent))
 
-    if request_reply is False:
-        return await talk()
-    with events.muted_if(silent):
-        return await in_a_chat(self, recipient, talk, message)
+    async def a_send(
+        self, message: Json | str, recipient: Agent, request_reply: bool | None = None, silent: bool | None = False
+    ) -> None:
+        """The async form of `send`."""
+        await _bridge.a_run(self.__send(message, recipient, request_reply, silent))
 
+    async def __send(
+        self, message: Json | str, recipient: Agent, request_reply: bool | None, silent: bool | None
+    ) -> None:
+        outbox, options = scope.current().outbox, {"request_reply": request_reply, "silent": silent}
+        if outbox and outbox.sending and outbox.sending.goes(self, recipient):  # the usual case: `_send_all` called
+            return await self.__hand_over(outbox, Envelope(self, message, recipient, outbox.sending.origin, options))
 
-async def _hand_over(exchange: _Exchange, letter: Letter) -> None:
-    """Store the sender's copy, and call the recipient's `receive`."""
-    sender, message, recipient, origin, options = letter
-    for hook in replies.hooks_of(sender, "process_message_before_send"):
-        message = await _bridge.inline(
-            hook, sender=sender, message=message, recipient=recipient, silent=options["silent"]
-        )
-    stored = _stored(message, "assistant", sender.name, origin)
-    sender._oai_messages[recipient].append(stored)
-    if not origin.announced:
-        origin.announced = True
-        events.emit(events.MessageSent(sender.name, recipient.name, stored, origin.source))
-        if chat := current_chat.get():
-            chat.observe(stored, origin.source)
-            if sender is chat.closer and closes_team_turn(chat, stored):
+        async def talk() -> None:  # the program itself called, so the replies need an outbox of their own
+            outbox = Outbox()
+            with _using(outbox):
+                await self.__hand_over(outbox, Envelope(self, message, recipient, _origin_for(message), options))
+                await _send_all(outbox)
+
+        if request_reply is False:
+            return await talk()
+        with events.muted_if(silent):
+            return await in_a_chat(self, recipient, talk, message)
+
+    async def __hand_over(self, outbox: Outbox, envelope: Envelope) -> None:
+        """Store the sender's copy, and call the recipient's `receive`."""
+        _, message, recipient, origin, options = envelope
+        request_reply, silent = options["request_reply"], options["silent"]
+        for hook in hooks_of(self, "process_message_before_send"):
+            message = await _bridge.inline(hook, sender=self, message=message, recipient=recipient, silent=silent)
+        stored = _own_copy(message, "assistant", self.name, origin)
+        self._oai_messages[recipient].append(stored)
+        if not origin.announced:  # a manager passes one message on many times
+            origin.announced = True
+            self.__announce(stored, recipient)
+        was_sending, outbox.sending, outbox.arriving = outbox.sending, None, envelope
+        try:
+            peer: Any = _bridge.through(recipient)  # classic passes `silent` too, which the protocol leaves out
+            await peer.a_receive(message, self, request_reply, silent)
+        finally:
+            outbox.sending, outbox.arriving = was_sending, None
+
+    def __announce(self, message: Message, recipient: Agent) -> None:
+        events.emit(events.MessageSent(self.name, recipient.name, message, message.origin.source))
+        if chat := current_chat():
+            chat.note_message(message)
+            if self is chat.answer_from and closes_team_turn(chat, message):
                 chat.stop("terminated")
-    queued, exchange.sending, exchange.arriving = exchange.sending, None, letter
-    try:
-        await _bridge.route(recipient, "receive", message, sender, options["request_reply"], options["silent"])
-    finally:
-        exchange.sending, exchange.arriving = queued, None
 
+    def receive(
+        self, message: Json | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
+    ) -> None:
+        """Store and show a message, and send a reply if one is wanted.
 
-def _arrival(recipient: AgentState, sender: Agent) -> tuple[_Exchange, Letter] | None:
-    """None where the program has called `receive` itself."""
-    exchange = _exchange.get()
-    if exchange and (letter := exchange.arriving) and letter.is_from(sender, to=recipient):
-        return exchange, letter
-    return None
+        Args:
+            message: Text, or a message as a dict.
+            sender: The agent that sent it, and that gets the reply.
+            request_reply: Whether to reply. By default `reply_at_receive[sender]` decides.
+            silent: Keep the message and the reply off the console.
+        """
+        _bridge.run(self._receive_message(message, sender, request_reply, silent))
 
+    async def a_receive(
+        self, message: Json | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
+    ) -> None:
+        """The async form of `receive`."""
+        await _bridge.a_run(self._receive_message(message, sender, request_reply, silent))
 
-async def receive(
-    self: AgentState, message: Json | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
-) -> None:
-    """Store and show a message, and reply if one is wanted."""
-    arrival = _arrival(self, sender)
-    await _bridge.inline(self._process_received_message, message, sender, silent)  # type: ignore[attr-defined]
-    if not (self.reply_at_receive[sender] if request_reply is None else request_reply):
-        return
-
-    async def answer() -> None:
-        chat: Chat | None = current_chat.get()
-        if chat and chat.stop_reason and chat.is_between(self, sender):
+    async def _receive_message(
+        self, message: Json | str, sender: Agent, request_reply: bool | None, silent: bool | None
+    ) -> None:
+        is_from_send = self.__arriving_from(sender) is not None
+        outbox = scope.current().outbox if is_from_send else None
+        await _bridge.inline(self._process_received_message, message, sender, silent)
+        if not (self.reply_at_receive[sender] if request_reply is None else request_reply):
             return
-        turn = await replies.take_turn(self, messages=self._oai_messages[sender], sender=sender)
-        if turn.reply is not None:
-            letter = Letter(self, turn.reply, sender, Origin(turn.source), {"silent": silent})
-            if arrival:
-                arrival[0].queue.append(letter)  # `drain` sends it once this call has returned
-            else:
-                await post(letter)
-        elif chat and chat.is_between(self, sender):
-            chat.stop(turn.declined)
+        if is_from_send:
+            await self.__reply_to(sender, silent, outbox)
+        else:
+            await in_a_chat(sender, self, lambda: self.__reply_to(sender, silent, None))
 
-    await (answer() if arrival else in_a_chat(sender, self, answer))
+    async def __reply_to(self, sender: Agent, silent: bool | None, outbox: Outbox | None) -> None:
+        chat = current_chat()
+        own_chat = chat if chat and chat.is_between(self, sender) else None
+        if own_chat and own_chat.stop_reason:
+            return
+        context = await ask_for_reply(self, messages=self._oai_messages[sender], sender=sender)
+        if context.reply is None:
+            if own_chat:
+                own_chat.stop(context.stop_reason)
+            return
+        envelope = Envelope(self, context.reply, sender, context.origin, {"silent": silent})
+        if outbox:
+            outbox.queue.append(envelope)  # `_send_all` sends it once this call has returned
+        else:
+            await deliver(envelope)
+
+    def __arriving_from(self, sender: Agent) -> Envelope | None:
+        """None where the program has called `receive` itself."""
+        outbox = scope.current().outbox
+        return outbox.arriving if outbox and outbox.arriving and outbox.arriving.goes(sender, self) else None
+
+    # Classic programs override or call the next three under these names.
+
+    def _process_received_message(self, message: Json | str, sender: Agent, silent: bool | None) -> None:
+        envelope = self.__arriving_from(sender)
+        origin = envelope.origin if envelope else _origin_for(message)
+        self._oai_messages[sender].append(_own_copy(message, "user", sender.name, origin))
+        is_silent = getattr(sender, "silent", None)  # the sender's own setting, if it has one, beats the chat's
+        if is_silent is None:
+            is_silent = silent or events.is_muted()
+        if not is_silent:
+            self._print_received_message(message, sender)
+
+    def _print_received_message(self, message: Json | str, sender: Agent) -> None:
+        shown = as_dict(message)
+        if "context" in shown:
+            shown = filled_in(self, shown)
+        events.emit(events.MessageShown(sender.name, self.name, shown))
+
+    _message_to_dict = staticmethod(as_dict)
 
 
-def process_received_message(self: AgentState, message: Json | str, sender: Agent, silent: bool | None) -> None:
-    arrival = _arrival(self, sender)
-    self._oai_messages[sender].append(_stored(message, "user", sender.name, arrival[1].origin if arrival else Origin()))
-    is_silent = getattr(sender, "silent", None)  # the sender's own setting, if it has one, beats the chat's
-    if is_silent is None:
-        is_silent = silent or events.muted.get()
-    if not is_silent:
-        self._print_received_message(message, sender)  # type: ignore[attr-defined]
+def _origin_for(message: Json | str) -> Origin:
+    """For a message that the program sends itself. A model's reply keeps what the model's provider needs back."""
+    made = origin_of(message)
+    return Origin(cut_off=made.cut_off, reasoning=made.reasoning)
 
 
-def print_received_message(self: AgentState, message: Json | str, sender: Agent) -> None:
-    shown = as_dict(message)
-    if "context" in shown:
-        shown = filled_in(self, shown)
-    events.emit(events.MessageShown(sender.name, self.name, shown))
-
-
-def _stored(message: Json | str, role: str, author: str, origin: Origin) -> Message:
-    """One side's own copy."""
+def _own_copy(message: Json | str, role: str, author: str, origin: Origin) -> Message:
+    """A message as one side stores it."""
     try:
         given = as_dict(message)
     except (TypeError, ValueError):
         raise ValueError(f"A message must be text or a dict, not {type(message).__name__}.") from None
-    stored = Message.of({key: given[key] for key in _KEPT if given.get(key) is not None}, origin)
+    stored = Message.of({key: given[key] for key in _STORED_KEYS if given.get(key) is not None}, origin)
     if not stored.get("tool_calls", True):
         del stored["tool_calls"]
     if calls_in(stored):

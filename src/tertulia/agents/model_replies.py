@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
-from tertulia.agents import replies
+from tertulia import _bridge
+from tertulia.agents.base import BaseAgent, messages_to_answer
+from tertulia.agents.chat import is_team_user
 from tertulia.agents.protocol import Agent
-from tertulia.agents.state import AgentState
+from tertulia.agents.scope import Instruction, MaybeReply, Reply, reply_context
 from tertulia.messages import Json, calls_in, safe_name, text_of
 from tertulia.models.entry import Call
 from tertulia.models.settings import instantiate
@@ -15,50 +17,75 @@ PLAIN_TEXT = {"tools": None, "functions": None, "response_format": None}
 """Settings for a request of our own making, which has no use for the agent's tools or reply format."""
 
 
-async def generate_oai_reply(
-    self: AgentState,
-    messages: list[Json] | None = None,
-    sender: Agent | None = None,
-    config: OpenAIWrapper | None = None,
-) -> replies.Verdict:
-    """Send the system message and the history to the model, or to the client given as `config`."""
-    client = self.client if config is None else config
-    if client is None or replies.has_the_floor_back(self):
-        return False, None
-    messages = replies.history(self, messages, sender)
-    turn, system = replies.turn_of(self), self._oai_system_message
-    if turn.brief and turn.brief.instruction:
-        system = [{"role": "system", "content": f"{text_of(system[0])}\n\n{turn.brief.instruction}".strip()}]
-    request = {"messages": [*system, *messages], **cache_setting(self)}
-    if any("context" in message for message in messages):
-        request["messages"] = [filled_in(self, message) for message in request["messages"]]
-        request |= {"context": messages[-1].get("context"), "allow_format_str_template": False}
-    call = Call(self.name, visible=turn.brief.visible if turn.brief else str, history=messages)
-    reply = _as_reply(await client.reply(request, call), len(messages))
-    turn.source = "model"
-    return reply is not None, reply
+class ModelMixin(BaseAgent):
+    def generate_oai_reply(
+        self, messages: list[Json] | None = None, sender: Agent | None = None, config: OpenAIWrapper | None = None
+    ) -> MaybeReply:
+        """The reply function that sends the system message and the history to the model.
+
+        Args:
+            messages: The history. By default, the chat with `sender`.
+            sender: Whom the reply is for.
+            config: A client to ask instead of the agent's own.
+        """
+        return _bridge.run(self._reply_from_model(messages, sender, config))
+
+    async def a_generate_oai_reply(
+        self, messages: list[Json] | None = None, sender: Agent | None = None, config: OpenAIWrapper | None = None
+    ) -> MaybeReply:
+        """The async form of `generate_oai_reply`."""
+        return await _bridge.a_run(self._reply_from_model(messages, sender, config))
+
+    async def _reply_from_model(
+        self, messages: list[Json] | None, sender: Agent | None, config: OpenAIWrapper | None
+    ) -> MaybeReply:
+        client = self.client if config is None else config
+        if client is None or is_team_user(self):
+            return False, None
+        context = reply_context(self)
+        instruction = context.instruction or Instruction()
+        messages, system = instruction.shown(messages_to_answer(self, messages, sender)), self._system_messages(sender)
+        if instruction.text:
+            system = [{"role": "system", "content": f"{text_of(system[0])}\n\n{instruction.text}".strip()}]
+        request = {"messages": [*system, *messages], **cache_setting(self)}
+        if instruction.tools:
+            request["tools"] = [*((self.llm_config or {}).get("tools") or ()), *instruction.tools]
+        if any("context" in message for message in messages):
+            request["messages"] = [filled_in(self, message) for message in request["messages"]]
+            request |= {"context": messages[-1].get("context"), "allow_format_str_template": False}
+        call = Call(self.name, visible=instruction.visible, history=messages)
+        reply = _as_reply(await client.reply(request, call), len(messages))
+        context.origin.source = "model"
+        return reply is not None, reply
+
+    def _system_messages(self, sender: Agent | None) -> list[Json]:
+        """What a request for a reply to `sender` begins with."""
+        return self._oai_system_message
 
 
-async def ask_aside(
-    agent: Any, purpose: str, messages: list[Json], client: Any = None, wishes: Json | None = None
+async def ask_model(
+    agent: Any, purpose: str, messages: list[Json], client: Any = None, optional: Json | None = None
 ) -> str:
-    """The text that answers a request of our own making, such as a summary, from the agent's model or `client`."""
+    """The text that answers a request of our own making, such as a summary, from the agent's model or `client`.
+
+    `optional` holds settings that are left out where the server refuses them.
+    """
     request = {"messages": messages, **PLAIN_TEXT, **cache_setting(agent)}
-    return text_of(await (client or agent.client).reply(request, Call(agent.name, purpose, wishes or {})))
+    return text_of(await (client or agent.client).reply(request, Call(agent.name, purpose, optional or {})))
 
 
-def cache_setting(agent: AgentState) -> Json:
+def cache_setting(agent: BaseAgent) -> Json:
     cache = agent.client_cache
     return {} if cache is None else {"cache": cache}
 
 
-def filled_in(agent: AgentState, message: Json) -> Json:
+def filled_in(agent: BaseAgent, message: Json) -> Json:
     """A template is filled in from its own context only, so braces in other messages stay as they are."""
     formats = agent.llm_config and agent.llm_config.get("allow_format_str_template")
     return {**message, "content": instantiate(message.get("content"), message.get("context"), formats)}
 
 
-def _as_reply(message: Json, position: int) -> replies.Reply:
+def _as_reply(message: Json, position: int) -> Reply:
     """Text, or the whole message when it has calls."""
     reply: Json = {"content": message.get("content"), "role": "assistant"}
     if call := message.get("function_call"):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from tertulia import _bridge, tenancy
-from tertulia.agents import delivery
 from tertulia.agents.chat import current_chat
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.protocol import Agent
@@ -43,8 +42,8 @@ class MultimodalConversableAgent(ConversableAgent):
         self.image_dirs = [Path(folder).expanduser().resolve() for folder in folders]
         super().__init__(name, system_message, is_termination_msg, *args, **kwargs)
 
-    async def _receive(
-        self, message: Json | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
+    async def _receive_message(
+        self, message: Json | str, sender: Agent, request_reply: bool | None, silent: bool | None
     ) -> None:
         """Store the message with its images, as they are now, and reply if a reply is wanted."""
         given = as_dict(message)
@@ -52,9 +51,7 @@ class MultimodalConversableAgent(ConversableAgent):
         if not is_call_or_result and images.TAG.search(text_of(given)):
             content = await _bridge.call(self._with_images, given["content"], _named_by_the_owner(given, sender))
             message = {**given, "content": content}
-        await delivery.receive(self, message, sender, request_reply, silent)
-
-    receive, a_receive = _bridge.twins(_receive)
+        await super()._receive_message(message, sender, request_reply, silent)
 
     def _with_images(self, content: str | list[Json], trusted: set[str]) -> str | list[Json]:
         replace = partial(self._image, trusted, iter(range(MAX_IMAGES)))
@@ -95,9 +92,9 @@ def _named_by_the_owner(message: Mapping[str, Any], sender: Agent) -> set[str]:
     """
     if tenancy.is_served():
         return set()
-    chat = current_chat.get()
+    chat = current_chat()
     # Outside a chat it is the program that sends, unless a manager is resuming its members' talk.
-    words = [] if chat or getattr(sender, "_hosts_group", False) else [text_of(message)]
+    words = [] if chat or getattr(sender, "hosts_group", False) else [text_of(message)]
     while chat:
         words += chat.human_input
         if chat.outer is None and isinstance(chat.given, str | dict):

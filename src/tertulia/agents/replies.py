@@ -1,112 +1,186 @@
-"""The reply pipeline: hooks, then each reply function in order until one is final."""
+"""The reply pipeline: hooks, then each reply function in order until one decides."""
 
 import copy
-from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from inspect import iscoroutinefunction
-from typing import Any, Protocol
+from typing import Any
 
 from tertulia import _bridge, events
-from tertulia.agents.chat import current_chat
+from tertulia.agents import scope
+from tertulia.agents.base import BaseAgent, messages_to_answer
+from tertulia.agents.chat import is_team_user, runs_async_parts
+from tertulia.agents.hooks import HookMixin, apply_reading_hooks
 from tertulia.agents.protocol import Agent
-from tertulia.agents.state import AgentState
+from tertulia.agents.scope import Instruction, Reply, ReplyContext, Scope, reply_context
 from tertulia.errors import SenderRequired
-from tertulia.messages import Json, Message, Source, copied, origin_of
+from tertulia.messages import Json
 
-Reply = str | Json | None
-Verdict = tuple[bool, Reply]  # whether it is final, and the reply
-
-
-class Brief(Protocol):
-    """What a group asks of a model for one turn."""
-
-    instruction: str
-
-    def visible(self, piece: str) -> str:
-        """Take the next piece of the streamed reply, and give what may be shown so far."""
+ReplyFunction = Callable[..., tuple[bool, Any] | Awaitable[tuple[bool, Any]]]
+Trigger = type | str | Agent | Callable[[Any], bool] | list[Any]
 
 
-@dataclass(slots=True)
-class Turn:
-    """A reply, with what its text cannot tell: where it came from, or why there is none."""
-
-    agent: object
-    brief: "Brief | None" = None
-    reply: Reply = None
-    source: Source = "program"
-    declined: events.StopReason = "no_reply"
-    heard: list[Json] | None = None  # the history before transforms, which shape only what a model reads
-
-
-_turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
-
-
-async def take_turn(agent: Any, brief: Brief | None = None, **arguments: Any) -> Turn:
-    """Call the agent's `generate_reply`, or an override of it, and collect what the reply functions note."""
+async def ask_for_reply(agent: Agent, instruction: Instruction | None = None, **arguments: Any) -> ReplyContext:
+    """Call the agent's `generate_reply`. Gives the reply, with what the reply functions noted about it."""
     _bridge.check_cancelled()
     events.emit(events.ReplyStarted(agent.name))
-    turn = Turn(agent, brief)
+    context, outer = ReplyContext(agent, instruction), scope.current()
     try:
-        with _bridge.bound(_turn, turn):
-            turn.reply = await _bridge.route(agent, "generate_reply", **arguments)
+        with scope.enter(Scope(outer.path, outer.outbox, context)):
+            context.reply = await _bridge.through(agent).a_generate_reply(**arguments)
     except BaseException as error:
         events.emit(events.ReplyEnded(agent.name, error))
         raise
     events.emit(events.ReplyEnded(agent.name))
-    return turn
+    return context
 
 
-def turn_of(agent: AgentState) -> Turn:
-    """Where a built-in reply function leaves its notes. They go nowhere when a program calls it directly."""
-    turn = _turn.get()
-    return turn if turn and turn.agent is agent else Turn(agent)
+class ReplyMixin(HookMixin):
+    def _set_up_replies(self, default_auto_reply: Reply) -> None:
+        self._default_auto_reply = default_auto_reply
+        self._reply_func_list: list[Json] = []
 
+    def generate_reply(self, messages: list[Json] | None = None, sender: Agent | None = None, **kwargs: Any) -> Reply:
+        """Work out this agent's next message, without storing or sending it.
 
-def history(agent: AgentState, messages: list[Json] | None, sender: Agent | None) -> list[Json]:
-    return agent._oai_messages[sender] if messages is None else messages
+        Args:
+            messages: What to answer. By default, the chat with `sender`.
+            sender: Whom the reply is for. Reply functions' triggers are matched against it.
+            **kwargs: `exclude`, a list of reply functions to skip.
 
+        Returns:
+            Text, a message as a dict, or None to end the chat.
+        """
+        return _bridge.run(self.__generate_reply(messages, sender, kwargs.get("exclude") or ()))
 
-def has_the_floor_back(agent: AgentState) -> bool:
-    """Whether this is the user of a team, for whom nothing may make up an answer."""
-    chat = current_chat.get()
-    return chat is not None and chat.user is agent
+    async def a_generate_reply(
+        self, messages: list[Json] | None = None, sender: Agent | None = None, **kwargs: Any
+    ) -> Reply:
+        """The async form of `generate_reply`."""
+        return await _bridge.a_run(self.__generate_reply(messages, sender, kwargs.get("exclude") or ()))
 
-
-async def generate_reply(
-    self: AgentState, messages: list[Json] | None = None, sender: Agent | None = None, **kwargs: Any
-) -> Reply:
-    """The reply to these messages, or to the chat with `sender`. Stores nothing. `exclude` lists functions to skip."""
-    if messages is None and sender is None:
-        raise AssertionError("generate_reply needs messages, a sender or both.")
-    messages = await process_last_received_message(self, history(self, messages, sender))
-    messages = await process_all_messages_before_reply(self, messages)
-    excluded = [_bridge.core_of(function) or function for function in kwargs.get("exclude") or ()]
-    for entry in tuple(self._reply_func_list):
-        function = entry["reply_func"]
-        core = _bridge.core_of(function)
-        if function is entry.get("placeholder") or (core or function) in excluded:
-            continue
-        if not core and iscoroutinefunction(function) and not _runs_async_parts(self):
-            continue
-        if _matches(entry["trigger"], sender):
-            verdict = await _bridge.call(function, self, messages=messages, sender=sender, config=entry["config"])
-            if not isinstance(verdict, tuple | list) or len(verdict) != 2:
-                raise TypeError(f"The reply function {function!r} must return (final, reply), not {verdict!r}.")
-            if verdict[0]:
-                reply: Reply = verdict[1]
+    async def __generate_reply(self, messages: list[Json] | None, sender: Agent | None, exclude: Any) -> Reply:
+        if messages is None and sender is None:
+            raise AssertionError("generate_reply needs messages, a sender or both.")
+        messages = await apply_reading_hooks(self, messages_to_answer(self, messages, sender))
+        for entry in tuple(self._reply_func_list):
+            if not self.__should_try(entry, sender, exclude):
+                continue
+            function = entry["reply_func"]
+            result = await self.__call(entry, messages=messages, sender=sender, config=entry["config"])
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise TypeError(f"The reply function {function!r} must return (final, reply), not {result!r}.")
+            if result[0]:
+                reply: Reply = result[1]
                 events.emit(events.ReplyMade(self.name, getattr(function, "__name__", type(function).__name__), reply))
                 return reply
-    if has_the_floor_back(self):
-        turn_of(self).declined = "terminated"
-        return None
-    return self._default_auto_reply
+        if is_team_user(self):
+            reply_context(self).stop_reason = "terminated"
+            return None
+        return self._default_auto_reply
+
+    def __should_try(self, entry: Json, sender: Agent | None, exclude: Any) -> bool:
+        function = entry["reply_func"]
+        if function is entry.get("placeholder") or function in exclude:
+            return False
+        if function is entry.get("built_in"):
+            return entry["twin"] not in exclude and _matches(entry["trigger"], sender)
+        return (not iscoroutinefunction(function) or runs_async_parts(self)) and _matches(entry["trigger"], sender)
+
+    def __call(self, entry: Json, **arguments: Any) -> Awaitable[Any]:
+        """A built-in reply function is looked up on the agent, so that a subclass's version takes its place."""
+        function: ReplyFunction = entry["reply_func"]
+        if entry.get("built_in") == function and not self.__has_registered_its_own(function):
+            return _bridge.method(self, function.__name__)(**arguments)
+        return _bridge.call(function, self, **arguments)
+
+    def __has_registered_its_own(self, built_in: ReplyFunction) -> bool:
+        """Classic subclasses register their override themselves, and it must not run twice."""
+        own = getattr(type(self), built_in.__name__)
+        return own is not built_in and any(entry["reply_func"] is own for entry in self._reply_func_list)
+
+    def register_reply(
+        self,
+        trigger: Trigger,
+        reply_func: ReplyFunction,
+        position: int = 0,
+        config: Any = None,
+        reset_config: Callable[[Any], Any] | None = None,
+        *,
+        ignore_async_in_sync_chat: bool = False,
+        remove_other_reply_funcs: bool = False,
+    ) -> None:
+        """Add a reply function.
+
+        Args:
+            trigger: Which senders it answers: a class, a name, an agent, a function of the sender, or a list of
+                those. `[Agent, None]` is anyone.
+            reply_func: A function of `(agent, messages, sender, config)` that returns `(True, reply)` to answer, or
+                `(False, None)` to leave it to the next one.
+            position: Its place in the order. 0 comes before everything; 2 comes after the termination check and before
+                the other built-in replies.
+            config: A copy of it is passed to the function.
+            reset_config: Called with that copy by `reset`. Without it, `reset` makes a new copy.
+            ignore_async_in_sync_chat: Let a sync chat skip an async function, instead of refusing to start.
+            remove_other_reply_funcs: Make it the only reply function.
+        """
+        if not (isinstance(trigger, type | str | list) or callable(trigger) or isinstance(trigger, Agent)):
+            raise ValueError("A trigger is a class, a name, an agent, a function or a list. For anyone: [Agent, None].")
+        if remove_other_reply_funcs:
+            self._reply_func_list.clear()
+        entry = _entry(trigger, reply_func, config, reset_config)
+        self._reply_func_list.insert(position, entry | {"ignore_async_in_sync_chat": ignore_async_in_sync_chat})
+
+    def replace_reply_func(self, old_reply_func: ReplyFunction, new_reply_func: ReplyFunction) -> None:
+        """Put `new_reply_func` wherever `old_reply_func` is registered, with the same trigger and config."""
+        for entry in self._reply_func_list:
+            if entry["reply_func"] == old_reply_func:
+                entry["reply_func"] = new_reply_func
+
+    def reset(self) -> None:
+        """Forget histories, counters and usage, and restore each reply function's config."""
+        super().reset()
+        for entry in self._reply_func_list:
+            if entry["reset_config"] is not None:
+                entry["reset_config"](entry["config"])
+            else:
+                entry["config"] = copy.copy(entry["init_config"])
+
+    def _add_before_the_model(self, method: ReplyFunction, twin: ReplyFunction) -> None:
+        """Add a subclass's reply method, to run when the model would otherwise be asked."""
+        names = [getattr(entry.get("placeholder"), "__name__", None) for entry in self._reply_func_list]
+        self._reply_func_list.insert(names.index("a_generate_oai_reply"), built_in(method, twin))
+
+    def refuse_async_replies(self) -> None:
+        """For the core: raise if there are async reply functions, which a sync chat would skip in silence."""
+        for entry in self._reply_func_list:
+            function = entry["reply_func"]
+            if not entry.get("ignore_async_in_sync_chat") and iscoroutinefunction(function):
+                raise RuntimeError(
+                    f"{self.name} has the async reply function {getattr(function, '__name__', function)}. "
+                    "Use a_initiate_chat, or register it with ignore_async_in_sync_chat=True."
+                )
 
 
-def _runs_async_parts(agent: AgentState) -> bool:
-    """They run throughout an async chat, even beneath a sync override."""
-    chat = current_chat.get()
-    return _bridge.is_async() or (chat is not None and chat.is_async and chat.includes(agent))
+def built_in(method: ReplyFunction, twin: ReplyFunction, trigger: Any = None) -> Json:
+    """The entry for one of our reply methods and its `a_` twin."""
+    entry = _entry(trigger or [Agent, None], method, None, None)
+    return entry | {"built_in": method, "twin": twin, "ignore_async_in_sync_chat": True}
+
+
+def built_in_pair(method: ReplyFunction, twin: ReplyFunction, trigger: Any = None) -> list[Json]:
+    """As `built_in`, after an idle entry for the twin: classic programs count both when they give a `position`."""
+    entry = built_in(method, twin, trigger)
+    return [entry | {"reply_func": twin, "placeholder": twin}, entry]
+
+
+def _entry(trigger: Any, function: ReplyFunction, config: Any, reset_config: Any) -> Json:
+    return {
+        "trigger": trigger,
+        "reply_func": function,
+        "config": copy.copy(config),
+        "init_config": config,
+        "reset_config": reset_config,
+    }
 
 
 def _matches(trigger: Any, sender: Agent | None) -> bool:
@@ -114,7 +188,7 @@ def _matches(trigger: Any, sender: Agent | None) -> bool:
         return any(_matches(member, sender) for member in trigger)
     if trigger is Agent:  # checking a protocol is slow, and only agents send
         return sender is not None
-    if trigger is None or isinstance(trigger, AgentState):
+    if trigger is None or isinstance(trigger, BaseAgent):
         return sender is trigger
     if isinstance(trigger, str):
         if sender is None:
@@ -128,42 +202,3 @@ def _matches(trigger: Any, sender: Agent | None) -> bool:
     if matched not in (True, False):
         raise AssertionError(f"The trigger {trigger!r} must return True or False, not {matched!r}.")
     return bool(matched)
-
-
-def hooks_of(agent: AgentState, name: str) -> list[Callable[..., Any]]:
-    always, in_async_chats = agent.hook_lists[name], agent.hook_lists[f"a_{name}"]
-    return always + in_async_chats if in_async_chats and _runs_async_parts(agent) else always
-
-
-async def process_last_received_message(self: AgentState, messages: list[Json]) -> list[Json]:
-    """The messages, with the last one's content as its hooks rewrite it. The list that was given is left alone."""
-    hooks = hooks_of(self, "process_last_received_message")
-    if not hooks or not messages:
-        return messages
-    last, content = messages[-1], messages[-1].get("content")
-    if not isinstance(content, str | list) or content == "exit" or last.keys() & {"function_call", "context"}:
-        return messages
-    for hook in hooks:
-        content = await _bridge.inline(hook, copy.deepcopy(content))
-    return [*messages[:-1], Message.of({**last, "content": content}, origin_of(last))]
-
-
-async def process_all_messages_before_reply(self: AgentState, messages: list[Json]) -> list[Json]:
-    """The messages as their hooks rewrite them. The list that was given is left alone."""
-    hooks = hooks_of(self, "process_all_messages_before_reply")
-    if not hooks or not messages:
-        return messages
-    # A hook that is marked `copies` changes nothing in place, which saves copying a long history at every turn.
-    view = messages if all(getattr(hook, "copies", False) for hook in hooks) else copied(messages)
-    for hook in hooks:
-        view = await _bridge.inline(hook, view)
-    return _with_origins(view, messages)
-
-
-def _with_origins(messages: list[Json], stored: list[Json]) -> list[Json]:
-    """Hooks make new dicts. They mostly keep the newest messages in place, so origins are matched from the end."""
-    matched = list(messages)
-    for back in range(1, min(len(matched), len(stored)) + 1):
-        if not isinstance(matched[-back], Message) and matched[-back].get("role") == stored[-back].get("role"):
-            matched[-back] = Message.of(matched[-back], origin_of(stored[-back]))
-    return matched

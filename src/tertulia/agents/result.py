@@ -1,7 +1,7 @@
 """What a chat gives back."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from tertulia.events import StopReason
 from tertulia.messages import Json
@@ -11,13 +11,11 @@ from tertulia.usage import Ledger
 class _PricedWhenRead:
     """A field that may be given a ledger, so that a program which never asks never loads the price table."""
 
-    def __get__(self, result: object, owner: type) -> Any:
-        if result is None:
-            return None
-        fields = vars(result)
+    def __get__(self, result: object, owner: type) -> Json:
+        fields: Json = vars(result) if result else {"cost": None}  # on the class, it gives the field's default
         if isinstance(fields["cost"], Ledger):
             fields["cost"] = fields["cost"].report()
-        return fields["cost"]
+        return cast(Json, fields["cost"])
 
     def __set__(self, result: object, cost: Any) -> None:
         vars(result)["cost"] = cost
@@ -25,13 +23,17 @@ class _PricedWhenRead:
 
 @dataclass
 class ChatResult:
-    """A snapshot: later chats do not change it."""
+    """What a chat came to. It is a snapshot: later chats do not change it."""
 
     chat_id: int | None = None
+    """Its `chat_id` in a queue of chats, if it had one."""
     chat_history: list[Json] = None  # type: ignore[assignment]
     """The initiator's view."""
     summary: Any = None
+    """Text, or whatever a `summary_method` function returned."""
     cost: _PricedWhenRead = _PricedWhenRead()
     """This chat's usage, with and without cache hits: members, selection, nested chats and summary."""
     human_input: list[str] = None  # type: ignore[assignment]
+    """What the initiator's person typed."""
     stop_reason: StopReason | None = None
+    """Why it ended."""

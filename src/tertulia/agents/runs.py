@@ -1,17 +1,18 @@
 """`run()`, as AG2 classic has it: a chat that is driven on the console or read as events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncGenerator, Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 from tertulia import _bridge, effects, events
 from tertulia.agents.budget import Budget
 from tertulia.agents.chat import Chat
-from tertulia.agents.conversation import converse
+from tertulia.agents.conversation import ChatMixin, Opening, run_chat
+from tertulia.agents.protocol import Agent
 from tertulia.agents.result import ChatResult
 from tertulia.agents.summaries import SummaryMethod
-from tertulia.agents.tool_registry import offering
+from tertulia.agents.tool_registry import Functions, ToolRegistryMixin, running_for
 from tertulia.io import IOStream
 from tertulia.messages import Fields, Json
 from tertulia.models.cache import AbstractCache
@@ -42,7 +43,7 @@ class _Run:
             self._last_speaker = event.sender
 
     async def _field(self, name: str) -> Any:
-        with _bridge.bound(events.muted, True):
+        with events.muted_if(True):
             result = await self._finish()
         return self._last_speaker if name == "last_speaker" else Fields.around(getattr(result, name))
 
@@ -106,56 +107,98 @@ class AsyncRunResponse(_Run):
         return self._events()
 
 
-async def run(
-    self: Any,
-    recipient: Any = None,
-    clear_history: bool = True,
-    silent: bool | None = False,
-    cache: AbstractCache | None = None,
-    max_turns: int | None = None,
-    summary_method: SummaryMethod = "last_msg",
-    summary_args: Json | None = None,
-    message: Json | str | Callable[..., Any] | None = None,
-    executor_kwargs: Json | None = None,
-    tools: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
-    user_input: bool | None = False,
-    msg_to: str | None = "agent",
-    *,
-    budget: Budget | None = None,
-    **kwargs: Any,
-) -> Any:
-    """Prepare a chat with `recipient`. With none, an agent called `user` opens the chat and runs the tools."""
-    extra = [tools] if callable(tools) else list(tools or ())
+class RunMixin(ChatMixin, ToolRegistryMixin):
+    _run_user: Any = None
 
-    async def chat() -> ChatResult:
-        peer = recipient or _user_of(self, executor_kwargs, bool(user_input), clear_history)
+    def run(
+        self,
+        recipient: Agent | None = None,
+        clear_history: bool = True,
+        silent: bool | None = False,
+        cache: AbstractCache | None = None,
+        max_turns: int | None = None,
+        summary_method: SummaryMethod = "last_msg",
+        summary_args: Json | None = None,
+        message: Opening = None,
+        executor_kwargs: Json | None = None,
+        tools: Functions = None,
+        user_input: bool | None = False,
+        msg_to: Literal["agent", "user"] | None = "agent",
+        *,
+        budget: Budget | None = None,
+        **kwargs: Any,
+    ) -> RunResponse:
+        """Prepare a chat whose events can be read as they happen. Arguments not listed here are `initiate_chat`'s.
+
+        Args:
+            recipient: The agent to talk to. With none, an agent called `user` opens the chat and runs the tools.
+            executor_kwargs: Keywords of `ConversableAgent` for that `user`.
+            tools: Functions to offer this agent's model, for this run only.
+            user_input: Let a person answer for `user`. Otherwise the first answer ends the chat.
+            msg_to: "user" makes this agent send the message, instead of receiving it.
+        """
+        chat = partial(
+            self.__run, recipient, clear_history, silent, cache, max_turns, summary_method, summary_args, message,
+            executor_kwargs, tools, user_input, msg_to, budget, kwargs,
+        )  # fmt: skip
+        return RunResponse(chat)
+
+    async def a_run(
+        self,
+        recipient: Agent | None = None,
+        clear_history: bool = True,
+        silent: bool | None = False,
+        cache: AbstractCache | None = None,
+        max_turns: int | None = None,
+        summary_method: SummaryMethod = "last_msg",
+        summary_args: Json | None = None,
+        message: Opening = None,
+        executor_kwargs: Json | None = None,
+        tools: Functions = None,
+        user_input: bool | None = False,
+        msg_to: Literal["agent", "user"] | None = "agent",
+        *,
+        budget: Budget | None = None,
+        **kwargs: Any,
+    ) -> AsyncRunResponse:
+        """The async form of `run`."""
+        chat = partial(
+            self.__run, recipient, clear_history, silent, cache, max_turns, summary_method, summary_args, message,
+            executor_kwargs, tools, user_input, msg_to, budget, kwargs,
+        )  # fmt: skip
+        return AsyncRunResponse(chat)
+
+    async def __run(
+        self,
+        recipient: Any,
+        clear_history: bool,
+        silent: bool | None,
+        cache: AbstractCache | None,
+        max_turns: int | None,
+        summary_method: SummaryMethod,
+        summary_args: Json | None,
+        message: Opening,
+        executor_kwargs: Json | None,
+        tools: Functions,
+        user_input: bool | None,
+        msg_to: str | None,
+        budget: Budget | None,
+        context: Json,
+    ) -> ChatResult:
+        peer = recipient or self.__user(executor_kwargs or {}, bool(user_input), clear_history)
         sender, other = (peer, self) if not recipient and msg_to == "agent" else (self, peer)
         user = None if recipient or user_input else peer  # with nobody to speak for it, the answer ends the chat
-        held = Chat(sender, other, bool(silent), cache, budget, is_capped=max_turns is not None, user=user)
-        with _lent(extra, self, peer):
-            return await converse(held, message, kwargs, clear_history, max_turns, summary_method, summary_args)
+        chat = Chat(sender, other, bool(silent), cache, budget, is_capped=max_turns is not None, user=user)
+        with self._offering([tools] if callable(tools) else list(tools or ())), running_for(self, peer):
+            return await run_chat(chat, message, context, clear_history, max_turns, summary_method, summary_args)
 
-    return (AsyncRunResponse if _bridge.is_async() else RunResponse)(chat)
+    def __user(self, settings: Json, asks_a_person: bool, clear_history: bool) -> Any:
+        if clear_history or self._run_user is None:
+            self.forget_peer(self._run_user)
+            self._run_user = self._new_run_user(settings)
+        self._run_user.human_input_mode = "ALWAYS" if asks_a_person else "NEVER"
+        return self._run_user
 
-
-def _user_of(agent: Any, settings: Json | None, asks: bool, clear_history: bool) -> Any:
-    from tertulia.agents.conversable import ConversableAgent
-
-    if clear_history or agent._run_user is None:
-        agent._drop_peer(agent._run_user)
-        agent._run_user = ConversableAgent(**{"name": "user", **(settings or {})})
-    agent._run_user.human_input_mode = "ALWAYS" if asks else "NEVER"
-    return agent._run_user
-
-
-@contextmanager
-def _lent(extra: list[Callable[..., Any]], caller: Any, executor: Any) -> Iterator[None]:
-    """For one run, the caller's model is offered the extra tools, and the executor can run all of the caller's."""
-    with offering(caller, extra):
-        lent = [name for name in caller._offered if not executor.can_execute_function(name)]
-        for name in lent:
-            executor.register_for_execution(name)(caller._offered[name])
-        try:
-            yield
-        finally:
-            executor.register_function(dict.fromkeys(lent))
+    def _new_run_user(self, settings: Json) -> ChatMixin:
+        """`ConversableAgent` supplies one of its own kind."""
+        raise NotImplementedError

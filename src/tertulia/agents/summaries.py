@@ -1,15 +1,15 @@
 """Summing up a chat that has ended."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from tertulia import _bridge
+from tertulia.agents.base import BaseAgent
 from tertulia.agents.chat import Chat
-from tertulia.agents.model_replies import ask_aside
-from tertulia.agents.state import AgentState
+from tertulia.agents.model_replies import ask_model
 from tertulia.messages import TERMINATE, Json, origin_of, text_of
 
-SummaryMethod = str | Callable[..., Any] | None
+SummaryMethod = Literal["last_msg", "reflection_with_llm"] | Callable[..., Any] | None
 
 
 def check(chat: Chat, method: SummaryMethod) -> None:
@@ -35,11 +35,11 @@ async def written(chat: Chat, method: SummaryMethod, arguments: Json) -> Any:
     if not isinstance(prompt, str):
         raise ValueError(f"summary_prompt must be text, not {type(prompt).__name__}.")
     question = {"role": arguments.get("summary_role") or "user", "content": prompt}
-    return await ask_aside(_summariser(chat), "summary", [*_transcript(chat), question])
+    return await ask_model(_summariser(chat), "summary", [*_transcript(chat), question])
 
 
 def _transcript(chat: Chat) -> list[Json]:
-    if isinstance(chat.recipient, AgentState):
+    if isinstance(chat.recipient, BaseAgent):
         return chat.recipient.chat_messages_for_summary(chat.sender)
     transcript: list[Json] = chat.sender.chat_messages[chat.recipient]
     return transcript

@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any, Literal
 
 from tertulia import _bridge, events
-from tertulia.agents import replies, reply_registry
-from tertulia.agents.model_replies import ask_aside
+from tertulia.agents.base import BaseAgent, messages_to_answer
+from tertulia.agents.chat import is_team_user
+from tertulia.agents.human_input import HumanInputMode
+from tertulia.agents.model_replies import ask_model
 from tertulia.agents.presets import AssistantAgent
-from tertulia.agents.state import AgentState
+from tertulia.agents.scope import MaybeReply, reply_context
 from tertulia.context import history, tokens
 from tertulia.errors import ConfigError
 from tertulia.messages import (
@@ -49,7 +51,7 @@ class CompressibleAgent(AssistantAgent):
         system_message: str | list[Json] | None = AssistantAgent.DEFAULT_SYSTEM_MESSAGE,
         is_termination_msg: Callable[[Json], bool] | None = None,
         max_consecutive_auto_reply: int | None = None,
-        human_input_mode: str = "NEVER",
+        human_input_mode: HumanInputMode = "NEVER",
         function_map: Mapping[str, Callable[..., Any]] | None = None,
         code_execution_config: Json | Literal[False] | None = False,
         llm_config: Mapping[str, Any] | Literal[False] | None = None,
@@ -65,21 +67,30 @@ class CompressibleAgent(AssistantAgent):
         self.compress_config: Any = _checked(compress_config, self.DEFAULT_COMPRESS_CONFIG)
         if self.compress_config and self.client is None:
             raise ConfigError(f"{name} has no model, so no window to fill. Give it an llm_config.")
-        reply_registry.add_before_the_model(self, CompressibleAgent.on_oai_token_limit)
+        self._add_before_the_model(CompressibleAgent.on_oai_token_limit, CompressibleAgent.a_on_oai_token_limit)
 
-    async def _on_oai_token_limit(
+    def on_oai_token_limit(
         self, messages: list[Json] | None = None, sender: Any = None, config: Any = None
-    ) -> replies.Verdict:
-        """Runs just before the model is asked."""
-        if not self.compress_config or self.client is None or replies.has_the_floor_back(self):
+    ) -> MaybeReply:
+        """The reply function that compresses or stops, just before the model is asked."""
+        return _bridge.run(self.__keep_within_limit(messages, sender))
+
+    async def a_on_oai_token_limit(
+        self, messages: list[Json] | None = None, sender: Any = None, config: Any = None
+    ) -> MaybeReply:
+        """The async form of `on_oai_token_limit`."""
+        return await _bridge.a_run(self.__keep_within_limit(messages, sender))
+
+    async def __keep_within_limit(self, messages: list[Json] | None, sender: Any) -> MaybeReply:
+        if not self.compress_config or self.client is None or is_team_user(self):
             return False, None
-        messages, mode = replies.history(self, messages, sender), self.compress_config["mode"]
+        messages, mode = messages_to_answer(self, messages, sender), self.compress_config["mode"]
         used, limit = self._tokens_in(messages), self._limit(self.client.entries[0].model)
         if used < limit:
             return False, None
         if mode == "TERMINATE":
             self._tell(f'stops at about {used:,} tokens, of {limit:,}. To go on, use the mode "COMPRESS".')
-            replies.turn_of(self).declined = "terminated"
+            reply_context(self).stop_reason = "terminated"
             return True, None
         rewrite = await (self._summarised(messages, limit) if mode == "COMPRESS" else self._customised(messages))
         if rewrite is None:
@@ -89,14 +100,11 @@ class CompressibleAgent(AssistantAgent):
         # A hook hands over a view of the stored history; a program may hand over anything.
         if stored and (messages is stored or origin_of(messages[-1]) is origin_of(stored[-1])):
             stored[:] = rewrite(stored)
-            if self.compress_config["broadcast"] and isinstance(sender, AgentState):
-                sender._oai_messages[self][:] = map(_from_the_other_side, stored)
+            if self.compress_config["broadcast"] and isinstance(sender, BaseAgent):
+                sender.chat_messages[self][:] = map(_from_the_other_side, stored)
         if messages is stored:
             return False, None
-        verdict: replies.Verdict = await _bridge.route(self, "generate_oai_reply", shorter, sender)
-        return verdict
-
-    on_oai_token_limit, a_on_oai_token_limit = _bridge.twins(_on_oai_token_limit)
+        return await _bridge.through(self).a_generate_oai_reply(shorter, sender)
 
     def _tokens_in(self, messages: list[Json]) -> int:
         schemas = [*(self.llm_config.get("tools") or ()), *(self.llm_config.get("functions") or ())]
@@ -134,7 +142,7 @@ class CompressibleAgent(AssistantAgent):
         while transcript:
             text = (f"{_HEADING}{notes}\n\nIt went on:\n" if notes else "") + transcript[:size]
             try:
-                notes = (await ask_aside(self, "compression", [system, {"role": "user", "content": text}])).strip()
+                notes = (await ask_model(self, "compression", [system, {"role": "user", "content": text}])).strip()
             except Exception as error:
                 if not share_that_fits(error) or size < 500:
                     raise
@@ -146,7 +154,7 @@ class CompressibleAgent(AssistantAgent):
         return notes
 
     def _tell(self, what: str) -> None:
-        if not (self.silent or events.muted.get()):
+        if not (self.silent or events.is_muted()):
             events.emit(events.Notice(f"{self.name} {what}"))
 
 

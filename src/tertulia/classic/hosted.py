@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from tertulia import _bridge
-from tertulia.agents import model_replies, replies, tool_replies
+from tertulia.agents import tool_replies
+from tertulia.agents.base import messages_to_answer
 from tertulia.agents.chat import current_chat
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.presets import AssistantAgent
 from tertulia.agents.protocol import Agent
+from tertulia.agents.scope import MaybeReply
 from tertulia.errors import ConfigError
 from tertulia.io import IOStream, printable
 from tertulia.messages import Json, as_dict, plain, spelled_out, text_of
@@ -61,22 +63,21 @@ class GPTAssistantAgent(ConversableAgent):
         kwargs.setdefault("system_message", instructions or AssistantAgent.DEFAULT_SYSTEM_MESSAGE)
         kwargs.setdefault("human_input_mode", "NEVER")
         super().__init__(name, llm_config=_on_responses(config, bool(self._hosted_tools)), **kwargs)
-        self.replace_reply_func(ConversableAgent.generate_oai_reply, GPTAssistantAgent.generate_oai_reply)
 
-    async def _generate_oai_reply(
+    async def _reply_from_model(
         self, messages: list[Json] | None = None, sender: Agent | None = None, config: OpenAIWrapper | None = None
-    ) -> replies.Verdict:
+    ) -> MaybeReply:
         """Ask the model, and run the calls that this agent has functions for, until there is a reply for the peer."""
         client = config or self.client
         if client is None:
             return False, None
-        messages = replies.history(self, messages, sender)
+        messages = messages_to_answer(self, messages, sender)
         thread = self._threads.setdefault(sender.name if sender else "", {"work": [], "citations": []})
         earlier = _with_work(messages, thread)
         steps: list[Json] = []
         for rounds_left in reversed(range(MAX_CALL_ROUNDS + 1)):
             hosted = cast(OpenAIWrapper, _WithHostedTools(client, self._hosted_tools, thread, bool(rounds_left)))
-            final, said = await model_replies.generate_oai_reply(self, [*earlier, *steps], sender, hosted)
+            final, said = await super()._reply_from_model([*earlier, *steps], sender, hosted)
             if said is None:
                 return final, None
             reply = {"role": "assistant", **as_dict(said)}
@@ -84,15 +85,13 @@ class GPTAssistantAgent(ConversableAgent):
             if not (rounds_left and calls and self.can_execute_function([c["function"]["name"] for c in calls])):
                 break
             results = await tool_replies.run_calls(self, list(calls))
-            if (chat := current_chat.get()) and chat.stop_reason == "exit":  # typed when asked for approval
+            if (chat := current_chat()) and chat.stop_reason == "exit":  # typed when asked for approval
                 return True, None
             answers = zip(calls, results, strict=True)
             steps += [reply, *({"role": "tool", "tool_call_id": c["id"], "content": text} for c, text in answers)]
         if steps:
             thread["work"].append({"at": len(messages), "reply": text_of(reply), "steps": steps})
         return True, reply
-
-    generate_oai_reply, a_generate_oai_reply = _bridge.twins(_generate_oai_reply)
 
     def citations(self, peer: Agent) -> list[Json]:
         """The files and pages that replies to this peer have cited, files made by the code interpreter among them."""
@@ -105,11 +104,11 @@ class GPTAssistantAgent(ConversableAgent):
         else:
             self._threads.pop(recipient.name, None)
 
-    def _saved_state(self) -> Json:
-        return {**super()._saved_state(), "threads": plain(self._threads)}
+    def snapshot_state(self) -> Json:
+        return {**super().snapshot_state(), "threads": plain(self._threads)}
 
-    def _load_saved_state(self, memory: Json) -> None:
-        super()._load_saved_state(memory)
+    def restore_state(self, memory: Json) -> None:
+        super().restore_state(memory)
         self._threads = plain(memory.get("threads", {}))
 
     @property

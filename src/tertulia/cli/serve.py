@@ -60,7 +60,7 @@ def serve(
 
 def check_models(team: Team, usd: float | None = None) -> None:
     """Refuse now what would fail every turn: no model, or a stated dollar cap that could not be kept."""
-    clients = [client for agent in team.agents for client in agent._model_clients() if client]
+    clients = [client for agent in team.agents for client in agent.model_clients() if client]
     for client in clients:
         getattr(client, "entries", None)
     Budget(usd).check_prices(clients)

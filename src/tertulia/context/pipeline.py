@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tertulia import _bridge, events
-from tertulia.agents import replies
+from tertulia.agents.scope import reply_context
 from tertulia.context import limiters, rewriters
 from tertulia.errors import ConfigError
 from tertulia.messages import Json, copied
@@ -43,7 +43,7 @@ class TransformMessages:
             after = await _bridge.call(transform.apply_transform, given)
             if not isinstance(after, list):
                 raise TypeError(f"{type(transform).__name__}.apply_transform must return a list, not {after!r}.")
-            if self._verbose and not events.muted.get() and hasattr(transform, "get_logs"):
+            if self._verbose and not events.is_muted() and hasattr(transform, "get_logs"):
                 text, had_effect = transform.get_logs(before, after)
                 if had_effect:
                     events.emit(events.Notice(text))
@@ -61,7 +61,7 @@ class _Attachment:
 
     async def _hook(self, messages: list[Json]) -> list[Json]:
         if self.is_first:  # so that no cut hides a TERMINATE, or breaks code that is about to run
-            replies.turn_of(self.agent).heard = messages
+            reply_context(self.agent).full_history = messages
         with events.muted_if(self.agent.silent):
             view: list[Json] = await _bridge.inline(self.transforms._transform_messages, list(messages))
         return view

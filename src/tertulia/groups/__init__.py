@@ -1,1 +1,1 @@
-"""Group chats: `manager` runs the rounds, `rules` says who may speak, and `selection` picks among them."""
+"""Group chats: `run` is the loop, `rules` says who may speak, and `selection` picks among them."""

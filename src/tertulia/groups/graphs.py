@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tertulia.agents.base import BaseAgent
 from tertulia.agents.protocol import Agent
-from tertulia.agents.state import AgentState
 from tertulia.errors import ConfigError, require
 
 Graph = dict[Any, list[Any]]
@@ -25,7 +25,7 @@ def check_shape(graph: Graph, agents: Sequence[Any]) -> None:
         raise ConfigError("Speaker transitions must be a dict from an agent to a list of agents.")
     if outsiders := [agent for agent in graph if agent not in agents]:
         raise ConfigError(f"The speaker transitions begin at {names(outsiders)}, which the group does not hold.")
-    if strays := [a for successors in graph.values() for a in successors if not isinstance(a, AgentState | Agent)]:
+    if strays := [a for successors in graph.values() for a in successors if not isinstance(a, BaseAgent | Agent)]:
         raise ConfigError(f"Speaker transitions must list the agents themselves, not {names(strays)}.")
 
 

@@ -4,7 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from tertulia import events
+from tertulia.agents.replies import ask_for_reply
+from tertulia.agents.scope import Instruction, ReplyContext
+from tertulia.groups import rules
+from tertulia.groups.group import Group
 from tertulia.groups.mentions import mentions
+from tertulia.messages import as_dict
 
 _REACH = 300  # characters from the end that a closing line may start
 _BULLET, _LABEL = r"(?:[->]|#{1,6}) *+", r"[*_` ]*+:"
@@ -18,8 +24,23 @@ _START_OF_LINE = re.compile(
 )
 
 
-class Handoff:
-    """One speaker's turn."""
+async def ask_with_handoff(group: Group, speaker: Any, manager: Any) -> ReplyContext:
+    """Ask a member for its reply, take the closing line off it, and note whom that line names."""
+    successors = rules.ready(group, rules.successors(group, speaker), group.run_progress.spoken | {speaker})
+    handoff = Handoff(group.agents, successors)
+    context = await ask_for_reply(speaker, handoff, sender=manager)
+    content = as_dict(context.reply or "").get("content")
+    if content and isinstance(content, str) and context.origin.source not in ("tool", "code"):
+        text, held_back = handoff.finish(content)
+        context.reply = {**context.reply, "content": text} if isinstance(context.reply, dict) else text
+        if held_back:
+            events.emit(events.Token(speaker.name, held_back))
+    group.run_progress.handed_to = handoff.named
+    return context
+
+
+class Handoff(Instruction):
+    """Asks one speaker for the closing line, and finds it in the reply."""
 
     def __init__(self, members: Sequence[Any], successors: Sequence[Any]) -> None:
         self._names = [agent.name for agent in members]
@@ -27,7 +48,7 @@ class Handoff:
         self._held, self._shown, self._streamed = "", 0, False
         roster = "".join(f"\n- {agent.name}: {agent.description}".rstrip(": ") for agent in successors)
         ask = f'Unless you call a tool, end your reply with the line "NEXT: <name>" to choose who speaks next:{roster}'
-        self.instruction = ask if len(successors) > 1 else ""
+        self.text = ask if len(successors) > 1 else ""
 
     def visible(self, piece: str) -> str:
         """Hold back whatever may turn out to be the closing line."""

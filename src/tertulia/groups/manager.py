@@ -2,73 +2,111 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
 
-from tertulia._bridge import twins
-from tertulia.agents import reply_registry
-from tertulia.agents.conversable import ConversableAgent
+from tertulia import _bridge
+from tertulia.agents.base import BaseAgent, ModelSettings, messages_to_answer
+from tertulia.agents.code_replies import CodeSettings
+from tertulia.agents.conversable import ConversableAgent, SharedOptions
+from tertulia.agents.human_input import HumanInputMode
 from tertulia.agents.protocol import Agent
-from tertulia.agents.state import AgentState
+from tertulia.agents.replies import built_in_pair
+from tertulia.agents.scope import MaybeReply
 from tertulia.errors import ConfigError
-from tertulia.groups import rounds
+from tertulia.groups.group import Progress
 from tertulia.groups.groupchat import GroupChat
+from tertulia.groups.run import GroupRun, clear_history_on_command
 from tertulia.messages import Json, Origin, calls_in, plain, text_of
+from tertulia.models.wrapper import OpenAIWrapper
 
 
 class GroupChatManager(ConversableAgent):
-    """Runs a `GroupChat`. Its model, if it has one, chooses the speakers."""
+    """Runs a `GroupChat`: start a chat with it to start the group. Other arguments are `ConversableAgent`'s.
 
-    _hosts_group = True
+    Args:
+        groupchat: The group.
+        llm_config: The model that chooses the speakers. It must have no tools.
+        is_termination_msg: Takes each message of the group, and says whether it ends the chat.
+        silent: Keep the whole group off the console.
+    """
+
+    hosts_group = True
 
     def __init__(
         self,
         groupchat: GroupChat,
         name: str = "chat_manager",
         max_consecutive_auto_reply: int | None = sys.maxsize,
-        human_input_mode: str = "NEVER",
+        human_input_mode: HumanInputMode = "NEVER",
         system_message: str | list[Json] | None = "You manage a group chat.",
         silent: bool = False,
-        **kwargs: Any,
+        *,
+        llm_config: ModelSettings = None,
+        is_termination_msg: Callable[[Json], Any] | None = None,
+        function_map: Mapping[str, Callable[..., Any]] | None = None,
+        code_execution_config: CodeSettings = False,
+        default_auto_reply: str | Json | None = "",
+        description: str | None = None,
+        **kwargs: Unpack[SharedOptions],
     ) -> None:
-        config = kwargs.get("llm_config")
-        if hasattr(config, "get") and (config.get("functions") or config.get("tools")):  # type: ignore[union-attr]
+        if llm_config and hasattr(llm_config, "get") and (llm_config.get("functions") or llm_config.get("tools")):
             raise ConfigError("A manager only chooses speakers. Give it an llm_config without functions or tools.")
         super().__init__(
-            name, system_message, max_consecutive_auto_reply=max_consecutive_auto_reply,
-            human_input_mode=human_input_mode, **kwargs,
+            name, system_message, is_termination_msg, max_consecutive_auto_reply, human_input_mode, function_map,
+            code_execution_config, llm_config, default_auto_reply, description, **kwargs,
         )  # fmt: skip
         self._groupchat, self._silent = groupchat, silent
-        self._last_speaker: Any = None
-        self._resumed: set[Any] | None = None  # who has spoken in the turn that `resume` loaded
-        self._reply_func_list[:0] = reply_registry.built_in(
-            GroupChatManager.run_chat, GroupChatManager.a_run_chat, Agent
-        )
-
-    run_chat, a_run_chat = twins(rounds.run_chat)
-    clear_agents_history = rounds.clear_agents_history
+        self._reply_func_list[:0] = built_in_pair(GroupChatManager.run_chat, GroupChatManager.a_run_chat, Agent)
 
     @property
     def groupchat(self) -> GroupChat:
+        """The group that it runs."""
         return self._groupchat
 
     @property
     def last_speaker(self) -> Any:
         """The author of the message that is being passed round, or was last."""
-        return self._last_speaker
+        return self._groupchat.run_progress.last_speaker
+
+    def run_chat(
+        self, messages: list[Json] | None = None, sender: Agent | None = None, config: GroupChat | None = None
+    ) -> MaybeReply:
+        """The reply function that runs the group until it ends.
+
+        Args:
+            messages: The last one opens the run. By default, the chat with `sender`.
+            sender: That message's author.
+            config: A group to run instead of this manager's. With one, any agent can register this function.
+        """
+        return _bridge.run(_run_group(self, messages, sender, config))
+
+    async def a_run_chat(
+        self, messages: list[Json] | None = None, sender: Agent | None = None, config: GroupChat | None = None
+    ) -> MaybeReply:
+        """The async form of `run_chat`."""
+        return await _bridge.a_run(_run_group(self, messages, sender, config))
+
+    def clear_agents_history(self, reply: Json, groupchat: GroupChat) -> Any:
+        """Carry out any `clear history [agent] [n]` in the reply on that group, and give the content without it."""
+        return clear_history_on_command(reply, groupchat)
 
     def chat_messages_for_summary(self, agent: Agent) -> list[Json]:
+        """The whole group's messages, whichever agent asks."""
         return self._groupchat.messages
 
     def reset(self) -> None:
+        """Forget the group's messages too. The members keep their own histories."""
         super().reset()
         self._groupchat.reset()
 
-    def _companions(self) -> Iterable[Any]:
-        return [*self._groupchat.agents, *self._consulted]
+    def inner_agents(self) -> list[Any]:
+        """The members, and the agents of this manager's nested chats."""
+        return [*self._groupchat.agents, *super().inner_agents()]
 
-    def _model_clients(self) -> Iterable[Any]:
-        return [self._groupchat._selector_client(self), self.client]
+    def model_clients(self) -> list[OpenAIWrapper]:
+        """The selector's client, and this manager's own."""
+        return [client for client in (self._groupchat.selector_client(self), self.client) if client]
 
     def _prepare_chat(
         self, recipient: Any, clear_history: bool, prepare_recipient: bool = True, reply_at_receive: bool = True
@@ -76,40 +114,57 @@ class GroupChatManager(ConversableAgent):
         super()._prepare_chat(recipient, clear_history, prepare_recipient, reply_at_receive)
         if clear_history:
             self._groupchat.reset()
-            self._resumed = None
+            self._groupchat.run_progress.is_resumed = False
         for member in self._groupchat.agents:
-            if member is not recipient and isinstance(member, AgentState):
+            if member is not recipient and isinstance(member, BaseAgent):
                 member._prepare_chat(self, clear_history, False, reply_at_receive)
                 if clear_history:
                     self.clear_history(member)  # type: ignore[arg-type]
 
-    async def _resume(
+    def resume(
         self,
         messages: list[Json] | str,
         remove_termination_string: str | Callable[[str], str] | None = None,
         silent: bool | None = False,
     ) -> tuple[Any, Json]:
-        """Load an earlier chat, but for its last message. Returns that message's author and the message.
+        """Load an earlier chat, but for its last message.
 
-        Go on with `author.initiate_chat(manager, message=message, clear_history=False)`.
+        Args:
+            messages: A saved `groupchat.messages`, or the text that `messages_to_string` made of it.
+            remove_termination_string: Text to take out of the last message, or a function that rewrites it.
+            silent: Accepted for classic programs. Loading prints nothing.
+
+        Returns:
+            The last message's author, and the message. Go on with
+            `author.initiate_chat(manager, message=message, clear_history=False)`.
         """
+        return _bridge.run(self.__resume(messages, remove_termination_string))
+
+    async def a_resume(
+        self,
+        messages: list[Json] | str,
+        remove_termination_string: str | Callable[[str], str] | None = None,
+        silent: bool | None = False,
+    ) -> tuple[Any, Json]:
+        """The async form of `resume`."""
+        return await _bridge.a_run(self.__resume(messages, remove_termination_string))
+
+    async def __resume(self, messages: list[Json] | str, remove: str | Callable[[str], str] | None) -> tuple[Any, Json]:
         group = self._groupchat
         loaded = self.messages_from_string(messages) if isinstance(messages, str) else plain(messages)
         authors = self._authors_of(loaded)
-        if remove := remove_termination_string:
+        if remove:
             text = text_of(loaded[-1])
             loaded[-1]["content"] = text.replace(remove, "") if isinstance(remove, str) else remove(text)
         for agent in (self, *group.agents):
             agent.clear_history()
         group.reset()
-        group.send_introductions, group._spoken = False, set()
+        group.send_introductions, group.run_progress = False, Progress(is_resumed=len(loaded) > 1)
         last_run = max((i for i, message in enumerate(loaded) if text_of(message).startswith("exitcode: ")), default=-1)
+        run = GroupRun(self, group)
         for index, (message, author) in enumerate(zip(loaded[:-1], authors, strict=False)):
-            await rounds.recall(self, message, author, Origin(code_ran=index <= last_run, announced=True))
-        self._resumed = group._spoken
+            await run.add_earlier(message, author, Origin(code_ran=index <= last_run, announced=True))
         return authors[-1], loaded[-1]
-
-    resume, a_resume = twins(_resume)
 
     def _authors_of(self, messages: Any) -> list[Any]:
         if not messages or not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
@@ -129,11 +184,21 @@ class GroupChatManager(ConversableAgent):
         return authors
 
     def messages_to_string(self, messages: list[Json]) -> str:
+        """The messages as JSON text, for `resume`."""
         return json.dumps(messages)
 
     def messages_from_string(self, message_string: str) -> list[Json]:
+        """The messages that `messages_to_string` wrote."""
         try:
             messages: list[Json] = json.loads(message_string.lstrip("\ufeff"))
         except ValueError as error:
             raise ConfigError(f"The saved messages are not valid JSON: {error}") from None
         return messages
+
+
+async def _run_group(manager: Any, messages: list[Json] | None, sender: Any, group: GroupChat | None) -> MaybeReply:
+    opening = messages_to_answer(manager, messages, sender)[-1]
+    await GroupRun(manager, group or manager.groupchat).run(
+        opening, sender or manager, getattr(manager, "_silent", False)
+    )
+    return True, None

@@ -1,20 +1,18 @@
 """Who may speak next. No model is asked here."""
 
 from collections.abc import Set
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tertulia.errors import ConfigError, NoEligibleSpeaker
 from tertulia.groups import graphs
 from tertulia.groups.graphs import names
+from tertulia.groups.group import Group
 from tertulia.messages import calls_in
-
-if TYPE_CHECKING:
-    from tertulia.groups.groupchat import GroupChat
 
 _MOST_STATES = 20_000  # past this, `requires` is taken on trust, and a dead end stops the chat when it is met
 
 
-def transitions(group: "GroupChat") -> graphs.Graph:
+def transitions(group: Group) -> graphs.Graph:
     """The graph that the group's settings describe."""
     given, kind = group.allowed_or_disallowed_speaker_transitions, str(group.speaker_transitions_type).lower()
     repeats = group.allow_repeat_speaker
@@ -34,12 +32,12 @@ def transitions(group: "GroupChat") -> graphs.Graph:
     return graph
 
 
-def _may_repeat(group: "GroupChat", agent: Any) -> bool:
+def _may_repeat(group: Group, agent: Any) -> bool:
     repeats = group.allow_repeat_speaker
     return agent in repeats if isinstance(repeats, list) else repeats is not False
 
 
-def successors(group: "GroupChat", last: Any) -> list[Any]:
+def successors(group: Group, last: Any) -> list[Any]:
     """Whom the graph and the repeat rule allow after `last`, in group order."""
     if last not in group.agents:
         return list(group.agents)
@@ -50,28 +48,28 @@ def successors(group: "GroupChat", last: Any) -> list[Any]:
     return [agent for agent in group.agents if agent in edges and (agent is not last or _may_repeat(group, last))]
 
 
-def ready(group: "GroupChat", agents: list[Any], spoken: Set[Any]) -> list[Any]:
+def ready(group: Group, agents: list[Any], spoken: Set[Any]) -> list[Any]:
     """Those whose `requires` have all spoken."""
     if not group.requires:
         return agents
     return [agent for agent in agents if all(need in spoken for need in group.requires.get(agent, ()))]
 
 
-def candidates(group: "GroupChat", last: Any) -> tuple[list[Any], str]:
+def candidates(group: Group, last: Any) -> tuple[list[Any], str]:
     """Who may speak now, and the rule that would explain it if that is one agent."""
-    runners = _runners(group)
+    runners, progress = _runners(group), group.run_progress
     if len(runners) == 1:
         return runners, "it can run the call"
-    if not runners and group.first_speaker and group._is_opening and group.first_speaker not in group._spoken:
+    if not runners and group.first_speaker and progress.is_opening and group.first_speaker not in progress.spoken:
         return [group.first_speaker], "first_speaker"
     legal = successors(group, last)
-    legal = [agent for agent in legal if agent in runners] if runners else ready(group, legal, group._spoken)
+    legal = [agent for agent in legal if agent in runners] if runners else ready(group, legal, progress.spoken)
     if not legal:
         raise NoEligibleSpeaker(f"The group's rules leave nobody to speak after {last.name}.")
     return legal, "the only one allowed"
 
 
-def _runners(group: "GroupChat") -> list[Any]:
+def _runners(group: Group) -> list[Any]:
     calls = calls_in(group.messages[-1]) if group.func_call_filter and group.messages else []
     if not calls:
         return []
@@ -82,7 +80,7 @@ def _runners(group: "GroupChat") -> list[Any]:
     return [agent for agent in with_functions if agent.can_execute_function(called)] or with_functions
 
 
-def check_order(group: "GroupChat") -> None:
+def check_order(group: Group) -> None:
     """Refuse a `first_speaker` or `requires` that no chat could satisfy."""
     first, requires = group.first_speaker, group.requires or {}
     if not all(isinstance(needs, list | tuple | set) for needs in requires.values()):
@@ -97,7 +95,7 @@ def check_order(group: "GroupChat") -> None:
         raise ConfigError(f"No order of speakers lets {names(stuck)} speak ({waits}). Loosen requires or the graph.")
 
 
-def _never_speak(group: "GroupChat", needed: set[Any]) -> list[Any]:
+def _never_speak(group: Group, needed: set[Any]) -> list[Any]:
     """Walk every (speaker, who has spoken) that a turn can reach, and see which waiting agents never come up."""
     waiting = [agent for agent, needs in (group.requires or {}).items() if needs]
     if not waiting:
@@ -119,7 +117,7 @@ def _never_speak(group: "GroupChat", needed: set[Any]) -> list[Any]:
     return waiting
 
 
-def _in_a_circle(group: "GroupChat") -> list[Any]:
+def _in_a_circle(group: Group) -> list[Any]:
     spoken: set[Any] = set()
     while more := set(ready(group, group.agents, spoken)) - spoken:
         spoken |= more

@@ -1,27 +1,18 @@
 """Choosing the next speaker, by the group's method, from those whom its rules allow."""
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, get_args
 
 from tertulia import _bridge, effects, events
 from tertulia.errors import ConfigError, NoEligibleSpeaker
 from tertulia.groups import rules, selector
-from tertulia.io import IOStream, printable, streams
+from tertulia.groups.group import Choice, Group, SelectionMethod
 from tertulia.messages import origin_of
 
-if TYPE_CHECKING:
-    from tertulia.groups.groupchat import GroupChat
-
-METHODS = ("auto", "manual", "random", "round_robin", "handoff")
+METHODS = get_args(SelectionMethod)
 
 
-class Choice(NamedTuple):
-    speaker: Any
-    reason: Literal["rule", "model", "fallback"]
-    detail: str
-
-
-async def choose(group: "GroupChat", last: Any, manager: Any) -> Choice:
-    method = group.speaker_selection_method
+async def choose(group: Group, last: Any, manager: Any) -> Choice:
+    method: Any = group.speaker_selection_method
     if callable(method):
         method = await _bridge.call(method, last, group)
         if method is None:
@@ -46,19 +37,19 @@ async def choose(group: "GroupChat", last: Any, manager: Any) -> Choice:
     if method == "random":
         return Choice(await _drawn(group, manager, candidates), "rule", "drawn at random")
     if method == "manual":
-        chosen = await _bridge.route(group, "manual_select_speaker", candidates)
+        chosen = await _bridge.through(group).a_manual_select_speaker(candidates)
         return Choice(chosen, "rule", "picked by the person") if chosen else _in_order(group, last, candidates)
     if method == "handoff":
         return await _handed_to(group, last, manager, candidates)
     return await _by_model(group, last, manager, candidates)
 
 
-def _in_order(group: "GroupChat", last: Any, candidates: list[Any]) -> Choice:
+def _in_order(group: Group, last: Any, candidates: list[Any]) -> Choice:
     return Choice(group.next_agent(last, candidates), "fallback", "nobody was named, so the next in order")
 
 
-async def _by_model(group: "GroupChat", last: Any, manager: Any, candidates: list[Any]) -> Choice:
-    client = group._selector_client(manager)
+async def _by_model(group: Group, last: Any, manager: Any, candidates: list[Any]) -> Choice:
+    client = group.selector_client(manager)
     if client is None:
         raise ConfigError(
             f"{manager.name} must choose a speaker but has no model. Give the GroupChatManager an llm_config, "
@@ -71,43 +62,23 @@ async def _by_model(group: "GroupChat", last: Any, manager: Any, candidates: lis
     return choice
 
 
-async def _handed_to(group: "GroupChat", last: Any, manager: Any, candidates: list[Any]) -> Choice:
+async def _handed_to(group: Group, last: Any, manager: Any, candidates: list[Any]) -> Choice:
     by_name = {agent.name: agent for agent in candidates}
-    if group._handed_to in by_name:
-        return Choice(by_name[group._handed_to], "model", f"handed over by {last.name}")
+    if group.run_progress.handed_to in by_name:
+        return Choice(by_name[group.run_progress.handed_to], "model", f"handed over by {last.name}")
     if len(group.messages) > 1 and origin_of(group.messages[-1]).source == "tool":
         caller = by_name.get(group.messages[-2].get("name"))
         if caller is not None:
             return Choice(caller, "rule", "it made the call")
-    if group._selector_client(manager) is None:
+    if group.selector_client(manager) is None:
         return _in_order(group, last, candidates)
     choice = await _by_model(group, last, manager, candidates)
     return choice._replace(reason="fallback", detail=f"no legal handoff; {choice.detail}")
 
 
-async def _drawn(group: "GroupChat", manager: Any, candidates: list[Any]) -> Any:
+async def _drawn(group: Group, manager: Any, candidates: list[Any]) -> Any:
     async def draw() -> int:  # an effect's result is JSON
         return group.agents.index(group.random_select_speaker(candidates))
 
     effect = effects.Effect("random", manager.name, {"among": [agent.name for agent in candidates]}, idempotent=True)
     return group.agents[await effects.perform(effect, draw)]
-
-
-async def manual_select_speaker(self: "GroupChat", agents: list[Any] | None = None) -> Any | None:
-    """Let the person pick from a numbered list. None means the next in order."""
-    agents = agents or self.agents
-    menu = "\n".join(["Who speaks next?", *(f"{number}: {agent.name}" for number, agent in enumerate(agents, 1))])
-    prompt = f"Type a number from 1 to {len(agents)}, or press Enter for the next in order: "
-
-    async def ask() -> str:
-        IOStream.get_default().print(printable(menu))
-        return await streams.read(prompt)
-
-    for _ in range(2):
-        effect = effects.Effect("input", "", {"prompt": prompt, "about": menu}, idempotent=True)
-        typed = (await effects.perform(effect, ask)).strip()
-        if typed.lower() in ("", "q", "exit"):
-            break
-        if typed in [str(number) for number in range(1, len(agents) + 1)]:
-            return agents[int(typed) - 1]
-    return None

@@ -15,10 +15,10 @@ def show(event: events.Event) -> None:
         _write(_message(event.sender, event.recipient, event.message))
     elif isinstance(event, events.Notice):
         logger.warning("%s", printable(event.text))
-    elif events.muted.get():
+    elif events.is_muted():
         return
     elif isinstance(event, events.Token):
-        if event.choice == 0 and not events.tokens_wanted.get():  # else they are for whoever asked for them
+        if event.choice == 0 and not events.wants_tokens():  # else they are for whoever asked for them
             _write(event.text, end="", ends_line=False)
     elif isinstance(event, events.ModelCalled) and not event.agent:  # no message will follow to end the line
         _write("", end="", ends_line=True)

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from tertulia import _bridge, effects, events
-from tertulia.agents import conversation, replies
-from tertulia.agents.chat import current_chat
+from tertulia.agents.base import messages_to_answer
+from tertulia.agents.chat import current_chat, is_team_user
+from tertulia.agents.human_input import HumanInputMode, ask_person
 from tertulia.agents.presets import AssistantAgent, UserProxyAgent
 from tertulia.agents.protocol import Agent
-from tertulia.agents.termination import ask_person
+from tertulia.agents.scope import MaybeReply, reply_context
 from tertulia.context.tokens import count_token, get_max_token_limit
 from tertulia.errors import ConfigError
 from tertulia.knowledge.embedder import DEFAULT
@@ -57,7 +58,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
     def __init__(
         self,
         name: str = "RetrieveChatAgent",
-        human_input_mode: str = "ALWAYS",
+        human_input_mode: HumanInputMode = "ALWAYS",
         is_termination_msg: Callable[[Json], bool] | None = None,
         retrieve_config: Json | None = None,
         **kwargs: Any,
@@ -114,7 +115,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
 
     async def _generate_init_message(self, message: Any = None, n_results: int | None = None, **context: Any) -> Any:
         """The question with its passages. Only a plain `initiate_chat(message=...)` is sent as it is."""
-        chat, problem = current_chat.get(), context.get("problem")
+        chat, problem = current_chat(), context.get("problem")
         is_plain = chat is not None and chat.sender is self and chat.user is not self and n_results is None
         if problem is not None or message is None or not is_plain:
             if problem is None:
@@ -124,7 +125,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
             self._shown, self._updates = [], 0
             self._turn_start = len(self.chat_messages[chat.recipient]) if chat and chat.user is self else 0
             message = self._prompt(await self._next_passages(self.problem))
-        return await conversation.generate_init_message(self, message, **context)
+        return await super()._opening_message(message, context)
 
     generate_init_message, a_generate_init_message = _bridge.twins(_generate_init_message)
 
@@ -183,17 +184,19 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         has_code = "py" in languages and self._code_execution_config is not False
         return not (has_code or calls_in(message) or self._wants_more(message))
 
-    async def _ask_again(self, messages: Any = None, sender: Any = None, config: Any = None) -> replies.Verdict:
+    async def _ask_again(self, messages: Any = None, sender: Any = None, config: Any = None) -> MaybeReply:
         """Answer UPDATE CONTEXT with the question and further passages, in place of the exchange so far."""
-        messages = [as_dict(messages)] if isinstance(messages, str | dict) else replies.history(self, messages, sender)
+        messages = (
+            [as_dict(messages)] if isinstance(messages, str | dict) else messages_to_answer(self, messages, sender)
+        )
         if not messages or not self._wants_more(messages[-1]):
             return False, None
-        in_team = replies.has_the_floor_back(self)
+        in_team = is_team_user(self)
         if len(messages) > 1 and origin_of(messages[-2]).source == "person" and not in_team:  # a typed follow-up
             self.problem, self._turn_start = text_of(messages[-2]), len(messages) - 2
             self._shown, self._updates = [], 0
         if self._updates >= MOST_UPDATES:
-            replies.turn_of(self).declined = "terminated"
+            reply_context(self).stop_reason = "terminated"
             return True, None if in_team else TERMINATE
         asked = _UPDATE.search(text_of(messages[-1]))
         hint = asked[1].replace(TERMINATE, "").strip(" :,.*`") if asked else ""
@@ -214,12 +217,12 @@ class RetrieveUserProxyAgent(UserProxyAgent):
             return 0, "The shell block was not run. Use Python, and the packages that are installed.", None
         return super().run_code(code, **kwargs)
 
-    def _saved_state(self) -> Json:
+    def snapshot_state(self) -> Json:
         names = ("problem", "n_results", "_search_string", "_shown", "_updates", "_turn_start")
         return {name: plain(getattr(self, name)) for name in names}
 
-    def _load_saved_state(self, memory: Json) -> None:
-        vars(self).update({name: memory[name] for name in self._saved_state() if name in memory})
+    def restore_state(self, memory: Json) -> None:
+        vars(self).update({name: memory[name] for name in self.snapshot_state() if name in memory})
 
 
 def _check(config: Json) -> None:

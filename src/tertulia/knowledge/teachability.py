@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tertulia import _bridge, effects, events, secrets, tenancy
 from tertulia.agents.chat import current_chat
-from tertulia.agents.model_replies import ask_aside
+from tertulia.agents.model_replies import ask_model
 from tertulia.agents.protocol import AgentCapability
 from tertulia.errors import ConfigError
 from tertulia.knowledge import lessons
@@ -145,7 +145,7 @@ class _Pupil:
         """The one model call. Gives the ids that no longer hold. If it fails, the agent still answers."""
         messages, wishes = lessons.request(text, said_before, known), {"response_format": lessons.FORMAT}
         try:
-            add, drop = lessons.parse(await ask_aside(self._agent, "learning", messages, self._client, wishes), known)
+            add, drop = lessons.parse(await ask_model(self._agent, "learning", messages, self._client, wishes), known)
         except Exception as error:
             if not isinstance(error, lessons.Garbled) and not is_model_failure(error):
                 raise
@@ -175,7 +175,7 @@ def _is_heard(message: Json) -> bool:
 
 def _persons_words(message: Json) -> str:
     """Only people teach. Other models, and the documents that a proxy quotes, could plant lasting instructions."""
-    source, chat = origin_of(message).source, current_chat.get()
+    source, chat = origin_of(message).source, current_chat()
     for agent in (chat.sender, *chat.members) if chat and source != "person" else ():
         if agent.name != message.get("name"):
             continue

@@ -161,7 +161,7 @@ def _since(started: float) -> float:
 
 def _additions(request: Json, call: Call) -> Json:
     wishes = dict(call.wishes)
-    if call.purpose == "reply" and events.tokens_wanted.get():
+    if call.purpose == "reply" and events.wants_tokens():
         wishes["stream"] = True
     if request.get("stream", wishes.get("stream")):
         wishes["stream_options"] = {"include_usage": True}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tertulia import _bridge, effects, events
 from tertulia.agents.chat import current_chat
 from tertulia.agents.conversable import ConversableAgent
-from tertulia.agents.replies import hooks_of
+from tertulia.agents.hooks import hooks_of
 from tertulia.messages import TERMINATE, Json, spelled_out, text_of, without_terminate
 from tertulia.runtime.journal import echoing
 from tertulia.store.attempts import Attempt
@@ -74,7 +74,7 @@ class Log:
             self._attempt.log(kind, data, mark)
 
     def _stream(self, token: events.Token) -> None:
-        draft, chat = f"{self._attempt.turn}.{self._attempt.number}.{effects.place()}", current_chat.get()
+        draft, chat = f"{self._attempt.turn}.{self._attempt.number}.{effects.place()}", current_chat()
         if self._inner_tokens:
             self._pass_on("inner_token", agent=token.agent, text=token.text, draft=draft)
         if self._is_direct and token.agent == self._team.lead.name and chat and chat.user is self._team.user:

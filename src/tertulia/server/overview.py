@@ -69,10 +69,10 @@ async def team(caller: Calling, service: Serving) -> Reply:
 def _described(team: Team) -> Json:
     agents: list[Any] = team.agents
     lead: Any = team.lead
-    edges = [] if lead._hosts_group else [(team.user, lead), (lead, team.user)]
+    edges = [] if lead.hosts_group else [(team.user, lead), (lead, team.user)]
     for agent in agents:
-        edges += [(agent, other) for other in agent._consulted if other is not agent]
-        if agent._hosts_group:
+        edges += [(agent, other) for other in agent.inner_agents() if other is not agent and not agent.hosts_group]
+        if agent.hosts_group:
             group = agent.groupchat
             edges += [(one, other) for one in group.agents for other in rules.successors(group, one)]
             opener = team.user if agent is lead else agent
@@ -85,7 +85,7 @@ def _described(team: Team) -> Json:
         "agents": [
             {
                 "name": agent.name,
-                "kind": "user" if agent is team.user else "manager" if agent._hosts_group else "agent",
+                "kind": "user" if agent is team.user else "manager" if agent.hosts_group else "agent",
                 "description": agent.description,
                 "system_message": text_of({"content": agent.system_message}),
             }

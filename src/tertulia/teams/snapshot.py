@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from tertulia.agents.delivery import QUIETLY, Letter, post
-from tertulia.agents.state import AgentState, everyone
+from tertulia.agents.base import all_agents
+from tertulia.agents.delivery import STORE_ONLY, deliver
+from tertulia.agents.scope import Envelope
 from tertulia.errors import ConfigError
-from tertulia.groups import rounds
+from tertulia.groups.run import GroupRun
 from tertulia.messages import Json, Message, Origin, origin_of, plain
 from tertulia.teams.team import Team
 
@@ -33,8 +34,8 @@ class State:
     def _parts(self) -> Iterator[tuple[Part, Any]]:
         for label, agent in self.agents.items():
             yield ("system", label, ""), agent.system_message
-            yield ("memory", label, ""), agent._saved_state()
-            if agent._hosts_group:
+            yield ("memory", label, ""), agent.snapshot_state()
+            if agent.hosts_group:
                 yield ("group", label, ""), agent.groupchat.messages
             for kind, by_peer in (("history", agent._oai_messages), ("count", agent._consecutive_auto_reply_counter)):
                 for peer, value in list(by_peer.items()):
@@ -52,7 +53,7 @@ class State:
         changed = {part: value for part, value in now.items() if since.get(part) != _mark(part, value)} | emptied
         if among is not None:
             named = [agent for agent in self.agents.values() if agent.name in among]
-            inside = {self._labels.get(agent) for agent in everyone(*named)}
+            inside = {self._labels.get(agent) for agent in all_agents(*named)}
             changed = {part: value for part, value in changed.items() if _is_within(part, inside)}
         pool = _Pool()
         parts = [[*part, pool.add(value) if part[0] in _HISTORIES else plain(value)] for part, value in changed.items()]
@@ -73,10 +74,10 @@ class State:
             if kind == "system":
                 agent._oai_system_message[0]["content"] = value
             elif kind == "memory":
-                agent._load_saved_state(value)
+                agent.restore_state(value)
             elif kind == "count":
                 agent._consecutive_auto_reply_counter[self.agents[peer]] = value
-            elif kind == "history" or agent._hosts_group:
+            elif kind == "history" or agent.hosts_group:
                 history = agent._oai_messages[self.agents[peer]] if peer else agent.groupchat.messages
                 history[:] = [Message.of(*copies[index]) for index in value]
 
@@ -93,16 +94,18 @@ class State:
 
     async def seed(self, messages: list[Json]) -> None:
         """Give the agents an exchange of `{role, content}` that took place elsewhere."""
-        user: AgentState = self._team.user
+        user: Any = self._team.user
         lead: Any = self._team.lead
         for message in messages:
             author = user if message["role"] == "user" else self._team.answer_from or lead
             origin = Origin(code_ran=True, announced=True)
-            if lead._hosts_group:
-                await rounds.recall(lead, {"content": message["content"], "role": "user"}, author, origin)
+            if lead.hosts_group:
+                await GroupRun(lead, lead.groupchat).add_earlier(
+                    {"content": message["content"], "role": "user"}, author, origin
+                )
             else:
                 sender, recipient = (user, lead) if author is user else (lead, user)
-                await post(Letter(sender, message["content"], recipient, origin, QUIETLY))
+                await deliver(Envelope(sender, message["content"], recipient, origin, STORE_ONLY))
 
 
 def _is_within(part: Part, labels: set[str | None]) -> bool:

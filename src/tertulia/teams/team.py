@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tertulia import _bridge, events
+from tertulia.agents.base import BaseAgent, all_agents
 from tertulia.agents.budget import Budget
 from tertulia.agents.chat import Chat
-from tertulia.agents.conversation import converse
-from tertulia.agents.state import AgentState, everyone
+from tertulia.agents.conversation import run_chat
 from tertulia.errors import ConfigError
 from tertulia.messages import Json, spelled_out, text_of, without_terminate
 
@@ -32,28 +32,31 @@ class Team:
     """
 
     def __init__(self, user: Any, lead: Any, answer_from: Any = None, *, budget: Budget | None = None) -> None:
-        if not isinstance(user, AgentState) or not isinstance(lead, AgentState) or user is lead:
+        if not isinstance(user, BaseAgent) or not isinstance(lead, BaseAgent) or user is lead:
             raise ConfigError("Team takes two agents: the user's proxy, and the agent or GroupChatManager it talks to.")
-        if answer_from is not None and (answer_from is user or answer_from not in everyone(user, lead)):
+        if answer_from is not None and (answer_from is user or answer_from not in all_agents(user, lead)):
             raise ConfigError(f"answer_from must be one of the team's agents other than the user, not {answer_from!r}.")
-        self.user, self.lead, self.budget = user, lead, budget
+        self.user: Any = user
+        self.lead, self.budget = lead, budget
         answer_from = answer_from or lead
-        self.answer_from = None if answer_from._hosts_group else answer_from
+        self.answer_from = None if answer_from.hosts_group else answer_from
 
     @property
-    def agents(self) -> list[AgentState]:
-        return everyone(self.user, self.lead)
+    def agents(self) -> list[Any]:
+        return all_agents(self.user, self.lead)
 
     async def _ask(self, text: str, *, budget: Budget | None = None, silent: bool = True) -> Answer:
         """Run until the floor returns to the user. The next call goes on with the same conversation.
 
         An error, or Ctrl-C, carries the turn so far as `answer`.
         """
-        chat = Chat(self.user, self.lead, silent, budget=budget or self.budget, user=self.user, closer=self.answer_from)
+        chat = Chat(
+            self.user, self.lead, silent, budget=budget or self.budget, user=self.user, answer_from=self.answer_from
+        )
         record = _Record(self, chat)
         try:
             with events.subscribe(record.hear):
-                await converse(chat, text, {}, clear_history=False)
+                await run_chat(chat, text, {}, clear_history=False)
         except BaseException as error:
             with suppress(AttributeError):
                 error.answer = record.answer()  # type: ignore[attr-defined]

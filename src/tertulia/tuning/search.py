@@ -96,7 +96,7 @@ class Search:
                 log.write(line + "\n")
 
     def _show(self, text: str, end: str = "\n") -> None:
-        if not self._is_quiet and not events.muted.get():
+        if not self._is_quiet and not events.is_muted():
             IOStream.get_default().print(printable(text), end=end, flush=True)
 
 

@@ -1,0 +1,60 @@
+"""How the core calls a public method that a program may have overridden, in either spelling."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from tertulia._bridge.calls import call
+from tertulia._bridge.mode import is_async
+
+T = TypeVar("T")
+
+
+def through(target: T) -> T:
+    """`await through(agent).a_send(...)` calls `send` in a sync chat and `a_send` in an async one.
+
+    Where a program has overridden only one of the two, that one is called in both kinds of chat.
+    """
+    return cast(T, _Through(target))
+
+
+class _Through:
+    __slots__ = ("target",)
+
+    def __init__(self, target: object) -> None:
+        self.target = target
+
+    def __getattribute__(self, async_name: str) -> Callable[..., Awaitable[Any]]:
+        return method(object.__getattribute__(self, "target"), async_name.removeprefix("a_"))
+
+
+def method(target: object, name: str) -> Callable[..., Awaitable[Any]]:
+    """As `through`, for a method whose name is only known at run time."""
+    blocking, awaitable = getattr(target, name, None), getattr(target, f"a_{name}", None)
+    if _is_ours(blocking, target) and _is_ours(awaitable, target):
+        return cast(Callable[..., Awaitable[Any]], awaitable) if is_async() else partial(_call_now, blocking)
+    return partial(call, overridden(target, name) or getattr(target, name))
+
+
+def overridden(target: object, name: str) -> Callable[..., Any] | None:
+    """The program's own version of a method: the one in the current style, else the other."""
+    for spelling in (f"a_{name}", name) if is_async() else (name, f"a_{name}"):
+        found: Callable[..., Any] | None = getattr(target, spelling, None)
+        if found is not None and not _is_ours(found, target):
+            return found
+    return None
+
+
+def _is_ours(found: Any, target: object) -> bool:
+    try:  # not by `__module__`, which functools.wraps copies onto a program's wrapper
+        return found.__self__ is target and found.__globals__["__name__"].startswith("tertulia.")
+    except (AttributeError, KeyError):
+        return False
+
+
+async def _call_now(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def route(target: object, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+    return method(target, name)(*args, **kwargs)
