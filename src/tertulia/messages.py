@@ -27,6 +27,7 @@ class Origin:
     cut_off: bool = False  # the model reached its token limit
     refused: bool = False  # the content is a model's refusal
     reasoning: Json | None = None  # goes back only to the agent and model that made it
+    outcomes: list[str] | None = None  # what is known of each of its calls, while no result message follows it
     read_as: Json = field(default_factory=dict)  # by agent's name: the content as its last-message hooks rewrote it
 
     def __deepcopy__(self, memo: object) -> "Origin":
