@@ -1,6 +1,25 @@
 """Python functions as tools: their schemas, their arguments and their results."""
 
-from tertulia.tools.calls import Tool, check_name, idempotent, is_marked, needs_approval, parse_arguments
+from tertulia.tools.arguments import arguments_or_text, parse_arguments
+from tertulia.tools.calls import ToolRunner, check_name
+from tertulia.tools.marks import Approval, approval_for, idempotent, is_marked, needs_approval
+from tertulia.tools.results import as_json_text, as_plain_text
 from tertulia.tools.schema import get_function_schema
 
-__all__ = ["Tool", "check_name", "get_function_schema", "idempotent", "is_marked", "needs_approval", "parse_arguments"]
+Tool = ToolRunner
+
+__all__ = [
+    "Approval",
+    "Tool",
+    "ToolRunner",
+    "approval_for",
+    "arguments_or_text",
+    "as_json_text",
+    "as_plain_text",
+    "check_name",
+    "get_function_schema",
+    "idempotent",
+    "is_marked",
+    "needs_approval",
+    "parse_arguments",
+]

@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from tertulia import _bridge, tenancy
+from tertulia import _bridge
 from tertulia.errors import ConfigError
 from tertulia.messages import safe_name
 from tertulia.secrets import masked, public_url
-from tertulia.tools.mcp_session import MCPServerError, Session, over_http, over_stdio
+from tertulia.session import is_served
+from tertulia.tools.mcp_session import Connection, MCPServerError, over_http, over_stdio
 
 __all__ = ["MCPServerError", "MCPTools"]
 
@@ -23,9 +24,9 @@ IDLE_WHEN_SERVED = 30  # seconds
 class MCPTools:
     """One server. It is started or reached on first use, and let go by `close`, when unused, or at exit."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Connection) -> None:
         self._session = session
-        if tenancy.is_served():  # a served team is built again and again, and never closed
+        if is_served():  # a served team is built again and again, and never closed
             session.idle_limit = IDLE_WHEN_SERVED
         weakref.finalize(self, session.close_soon).atexit = False
 
@@ -45,7 +46,9 @@ class MCPTools:
         if unset := [name for name, value in (env or {}).items() if not isinstance(value, str)]:
             raise ConfigError(f"Each value of env must be text, which that of {', '.join(unset)} is not.")
         folder = os.path.abspath(cwd or ".")
-        return cls(Session(Path(words[0]).name, over_stdio(words, masked(dict(env or {})), folder), env or {}, timeout))
+        return cls(
+            Connection(Path(words[0]).name, over_stdio(words, masked(dict(env or {})), folder), env or {}, timeout)
+        )
 
     @classmethod
     def http(cls, url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 60) -> Self:
@@ -53,7 +56,7 @@ class MCPTools:
         if not url.startswith(("http://", "https://")):
             raise ConfigError("An MCP server's URL must begin with http:// or https://.")
         headers = masked(dict(headers or {}), secret=True)
-        return cls(Session(public_url(url), over_http(masked(url), headers, timeout), headers, timeout))
+        return cls(Connection(public_url(url), over_http(masked(url), headers, timeout), headers, timeout))
 
     async def _register(
         self,

@@ -1,58 +1,144 @@
 """A function's signature, as the JSON schema that a model reads."""
 
-import inspect
+import json
+import re
 from collections.abc import Callable
-from contextlib import suppress
-from types import SimpleNamespace
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 from tertulia.messages import Json
+from tertulia.tools.signature import EMPTY, Parameter, Signature, name_of
 
-EMPTY = inspect.Parameter.empty
-
-
-def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """The named parameters, with annotations that were written as strings resolved where they can be."""
-    inner = inspect.unwrap(getattr(function, "func", function))  # through partial and decorators
-    names = getattr(inner, "__globals__", None) or getattr(inspect.getmodule(inner), "__dict__", {})
-    found = []
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
-            with suppress(NameError, SyntaxError):
-                parameter = parameter.replace(annotation=get_type_hints(holder, names, include_extras=True)["hint"])
-            found.append(parameter)
-    return found
+_COMMON_FORMATS = {"date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uuid"}
+_HOLD_VALUES = {"default", "examples", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_LOOKAROUND = re.compile(r"\(\?<?[=!]")
 
 
 def get_function_schema(f: Callable[..., Any], *, name: str | None = None, description: str) -> Json:
-    """The `tools` entry for a function. An `Annotated` string describes its parameter."""
-    from pydantic import TypeAdapter
-    from pydantic_core import to_jsonable_python
+    """The `tools` entry for a function.
 
-    name = name or f.__name__
-    parameters = parameters_of(f)
-    required = [p.name for p in parameters if p.default is EMPTY]
-    if untyped := [p.name for p in parameters if p.annotation is EMPTY and p.name in required]:
+    Args:
+        f: Any callable. An `Annotated` string or a `Field` describes its parameter. What the program supplies, such
+            as a partial's arguments or the `Session`, is left out.
+        name: What the model calls it. By default, the function's name.
+        description: What the model is told that it does.
+
+    Raises:
+        TypeError: A required parameter has no annotation, or one that JSON cannot express.
+    """
+    name = name or name_of(f)
+    parameters = list(Signature(f).parameters.values())
+    if untyped := [p.name for p in parameters if p.annotation is EMPTY and p.is_required]:
         raise TypeError(f"Annotate these parameters of the tool {name} with their types: {', '.join(untyped)}.")
     if unresolved := [p.name for p in parameters if isinstance(p.annotation, str)]:
         raise TypeError(f"The types of {', '.join(unresolved)} in the tool {name} must be defined at module level.")
-    typed = [p for p in parameters if p.annotation is not EMPTY]
+    shown = [p for p in parameters if _has_schema(p)]
+    if opaque := [p.name for p in parameters if p.is_required and p not in shown]:
+        raise TypeError(
+            f"A model cannot write {', '.join(opaque)} of the tool {name} as JSON. "
+            f"Give it a plainer type, or bind it yourself: functools.partial({name}, {opaque[0]}=...)."
+        )
+    return {"type": "function", "function": {"description": description, "name": name, "parameters": _object(shown)}}
+
+
+def _has_schema(parameter: Parameter) -> bool:
+    from pydantic import PydanticUserError
+
+    if parameter.adapter is None:
+        return False
+    if parameter.annotation in (str, int, float, bool):
+        return True
+    try:
+        schema = parameter.adapter.json_schema()
+    except PydanticUserError:
+        return False
+    return bool(schema.get("type") != "null")  # all that is left of `Callable | None`
+
+
+def _object(parameters: list[Parameter]) -> Json:
+    from pydantic import TypeAdapter
+
     # Made together, so that models which several parameters share are defined once, at the root.
-    schemas, shared = TypeAdapter.json_schemas([(p.name, "validation", TypeAdapter(p.annotation)) for p in typed])
+    schemas, shared = TypeAdapter.json_schemas([(p.name, "validation", p.adapter) for p in parameters])
     definitions = shared.get("$defs", {})
-    properties = {}
-    for parameter in typed:
-        schema = dict(schemas[parameter.name, "validation"])
-        if reference := schema.pop("$ref", None):
-            schema = definitions[reference.rpartition("/")[2]] | schema
-        if parameter.default is not EMPTY:
-            schema["default"] = to_jsonable_python(parameter.default, fallback=str)
-        notes = [note for note in get_args(parameter.annotation)[1:] if isinstance(note, str)]
-        is_annotated = hasattr(parameter.annotation, "__metadata__")
-        schema["description"] = notes[0] if notes and is_annotated else schema.get("description", parameter.name)
-        properties[parameter.name] = schema
-    whole: Json = {"type": "object", "properties": properties, "required": required}
+    properties = {p.name: _property(p, schemas[p.name, "validation"], definitions) for p in parameters}
+    whole = {"type": "object", "properties": properties, "required": [p.name for p in parameters if p.is_required]}
     if "#/$defs/" in str(properties):
         whole["$defs"] = definitions
-    return {"type": "function", "function": {"description": description, "name": name, "parameters": whole}}
+    return _portable(whole)
+
+
+def _property(parameter: Parameter, schema: Json, definitions: Json) -> Json:
+    schema = dict(schema)
+    if reference := schema.pop("$ref", None):
+        schema = definitions[reference.rpartition("/")[2]] | schema
+    if parameter.default is not EMPTY:
+        schema |= _default(parameter.default)
+    schema["description"] = parameter.description or schema.get("description", parameter.name)
+    return schema
+
+
+def _default(value: Any) -> Json:
+    """A sentinel, a client or a secret is not shown: its text would mislead the model, or leak."""
+    from pydantic_core import to_jsonable_python
+
+    if hasattr(value, "get_secret_value"):
+        return {}
+    try:
+        return {"default": to_jsonable_python(value)}
+    except ValueError:
+        return {}
+
+
+def _portable(schema: Any) -> Any:
+    """Without the keywords that some providers refuse. Arguments are still checked against the whole type."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = {key: value for key, value in schema.items() if key not in _HOLD_VALUES or _is_json(value)}
+    for key in ("properties", "$defs", "patternProperties"):
+        if key in schema:
+            schema[key] = {name: _portable(inner) for name, inner in schema[key].items()}
+    for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+        if key in schema:
+            schema[key] = [_portable(inner) for inner in schema[key]]
+    for key in ("items", "additionalProperties"):
+        if key in schema:
+            schema[key] = _portable(schema[key])
+    _simplify(schema)
+    return schema
+
+
+def _simplify(schema: Json) -> None:
+    for key in ("uniqueItems", "discriminator"):
+        schema.pop(key, None)
+    if "oneOf" in schema:
+        schema["anyOf"] = schema.pop("oneOf")
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    if _LOOKAROUND.search(schema.get("pattern", "")):
+        del schema["pattern"]
+    if "format" in schema and schema["format"] not in _COMMON_FORMATS:
+        _add_note(schema, f"format: {schema.pop('format')}")
+    if places := schema.pop("prefixItems", None):
+        kinds = [place for index, place in enumerate(places) if place not in places[:index]]
+        schema["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
+        if len(kinds) > 1:
+            _add_note(schema, f"in order: {', '.join(map(_label, places))}")
+    if schema.get("type") == "array":
+        schema.setdefault("items", {})
+
+
+def _add_note(schema: Json, note: str) -> None:
+    schema["description"] = f"{schema['description']} ({note})" if "description" in schema else note
+
+
+def _label(schema: Json) -> str:
+    return str(schema.get("title") or schema.get("type") or schema.get("$ref", "any").rpartition("/")[2])
+
+
+def _is_json(value: Any) -> bool:
+    """Infinity, as a default or a limit, would make the whole request invalid."""
+    try:
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        return False
+    return True
