@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import Refuse, proxy, said
 
-from tertulia import AssistantAgent, GroupChat, GroupChatManager, Team, _bridge, effects, tenancy
+from tertulia import AssistantAgent, GroupChat, GroupChatManager, Team, effects
 from tertulia.knowledge import Memory, RetrieveUserProxyAgent, Teachability, lessons
+from tertulia.session import Session
 from tertulia.testing import Call
 
 TUESDAY, THURSDAY, WHEN = "Releases go out on Tuesdays.", "Releases go out on Thursdays.", "When do we ship releases?"
@@ -146,7 +147,7 @@ def test_served_memories_stay_on_their_users_shelf(pupil, server, call):
     shelves = defaultdict(Shelf)
 
     def turn(user, text, *learned):
-        with _bridge.bound(tenancy.shelf, shelves[user]):
+        with Session(shelf=shelves[user], served=True).use():
             call(Team(proxy(), pupil(*learned, reset_db=True)).ask, text)
         return server.prompt("m")
 

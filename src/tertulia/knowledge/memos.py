@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tertulia import tenancy
 from tertulia.errors import ConfigError
 from tertulia.io import IOStream, printable
 from tertulia.knowledge.embedder import Embedder, numpy, packed, unpacked
 from tertulia.knowledge.sqlite import open_store
 from tertulia.messages import Json
+from tertulia.session import Session, Shelf
 
 VERSION = 1
 _WINDOW = 800  # characters that an embedder reads well
@@ -39,8 +39,8 @@ class MemoStore:
         # As given, not resolved: workers on other machines must arrive at the same name.
         self._served_as = f"memories-{hashlib.sha256(os.path.normpath(folder).encode()).hexdigest()[:12]}"
 
-    def _place(self) -> tuple[tenancy.Shelf, str]:
-        shelf = tenancy.shelf.get()
+    def _place(self) -> tuple[Shelf, str]:
+        shelf = Session.current().shelf
         return (open_store(self._path), "memories") if shelf is None else (shelf, self._served_as)
 
     def _records(self) -> list[tuple[Memory, Json]]:

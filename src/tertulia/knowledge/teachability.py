@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from tertulia import _bridge, effects, events, secrets, tenancy
+from tertulia import _bridge, effects, events, secrets, session
 from tertulia.agents.chat import current_chat
 from tertulia.agents.model_replies import ask_model
 from tertulia.agents.protocol import AgentCapability
@@ -48,14 +48,14 @@ class Teachability(AgentCapability):
         self.memo_store = MemoStore(path_to_db_dir, embedder if isinstance(embedder, Embedder) else Embedder(embedder))
         self._client = OpenAIWrapper(**llm_config) if llm_config else None
         self._studied: deque[Origin] = deque(maxlen=256)  # so that a message costs one call, however often it is seen
-        if reset_db and not tenancy.is_served():  # a served team is built again for every turn
+        if reset_db and not session.is_served():  # a served team is built again for every turn
             self.memo_store.reset_db()
 
     def add_to_agent(self, agent: Any) -> None:
         if self._client is None and agent.client is None:
             raise ConfigError(f"Learning needs a model. Give {agent.name} or Teachability an llm_config.")
         # First, so that it sees the history before any transform shortens it.
-        agent.hook_lists["process_all_messages_before_reply"].insert(0, _Pupil(self, agent).before_reply)
+        agent.hook_lists["process_all_messages_before_reply"].insert(0, _MemoryHook(self, agent).before_reply)
         if isinstance(agent.system_message, str):
             agent.update_system_message(f"{agent.system_message}\n{_ABILITY}".lstrip())
 
@@ -93,14 +93,15 @@ class Teachability(AgentCapability):
         return {"recalled": [list(memory) for memory in recalled], "compared": [list(memory) for memory in compared]}
 
 
-class _Pupil:
+class _MemoryHook:
     """One agent's use of a `Teachability`."""
 
     def __init__(self, teachability: Teachability, agent: Any) -> None:
         self._owner, self._agent = teachability, agent
         self._client: OpenAIWrapper = teachability._client or agent.client
 
-    async def _before_reply(self, messages: list[Json]) -> list[Json]:
+    @_bridge.callback
+    async def before_reply(self, messages: list[Json]) -> list[Json]:
         """Learn from what is new, and add memories to the last message. The stored history is left alone."""
         heard = [i for i, message in enumerate(messages) if _is_heard(message)]
         if not heard:
@@ -129,8 +130,6 @@ class _Pupil:
             recalled = [memory for memory in recalled if memory.id != Memory.of("recipe", task[:800], "").id]
         self._say("Recalled", recalled)
         return _reminded(messages, heard[-1], recalled) if recalled else messages
-
-    before_reply = _bridge.twins(_before_reply)[0]
 
     async def _perform(self, name: str, arguments: Json, work: Callable[[], Json | None]) -> Json:
         effect = effects.Effect("tool", self._agent.name, {"name": name, "arguments": arguments}, idempotent=True)
