@@ -1,6 +1,7 @@
 """The one seam to the world. Budgets, the journal and record/replay all attach here."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Effect:
     idempotent: bool = False
     key: str = ""  # its place, such as "3" or "4.0.1": the same in every run of the same program
     purpose: str = ""  # of a model call: "reply", "selection", "summary"...
+    late: Future[Any] | None = None  # of work that cannot be stopped: its result, even after its caller has gone
 
 
 Interceptor = Callable[[Effect, Work[Any]], Awaitable[Any]]
@@ -75,6 +77,18 @@ async def together(works: Sequence[Work[T]]) -> list[T]:
         key = _next_key()
         works = [partial(_beneath, f"{key}.{index}", work) for index, work in enumerate(works)]
     return await _bridge.gather(works)
+
+
+async def on_a_thread(effect: Effect, work: Work[T]) -> T:
+    """Do an effect's work in the sync style, on a thread. That cannot be stopped, so it sets `effect.late`."""
+    late = effect.late = Future[T]()
+
+    def run() -> T:
+        late.set_result(result := _bridge.run(work()))  # type: ignore[arg-type]
+        return result
+
+    result: T = await _bridge.call(run)
+    return result
 
 
 def _next_key() -> str:
