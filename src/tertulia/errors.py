@@ -28,6 +28,13 @@ class ToolError(TertuliaError, ValueError):
     """A tool's failure that is meant for the model, such as a place that it does not know. It never fails a turn."""
 
 
+class Refused(TertuliaError):
+    """Raised by a team's `check_input` or `check_answer`. Its text is what the user is told instead."""
+
+    def __init__(self, message: str = "I cannot help with that.") -> None:
+        super().__init__(message)
+
+
 class SandboxError(TertuliaError, RuntimeError):
     """Generated code cannot be confined, so it does not run."""
 

@@ -126,6 +126,14 @@ class DraftWithdrawn(Event):
 
 
 @dataclass(slots=True)
+class TextEnded(Event):
+    """In a team's stream: the tokens since the last such event make one whole message, which is this text."""
+
+    agent: str
+    text: str
+
+
+@dataclass(slots=True)
 class ModelCalled(Event):
     agent: str
     purpose: str  # "reply", "selection", "summary"...
@@ -180,6 +188,17 @@ class ToolFinished(Event):
     result: str
     succeeded: bool
     seconds: float
+    call_id: str | None = None
+
+
+@dataclass(slots=True)
+class CallStatus(Event):
+    """All that a team's user sees of a call: never its arguments or its result."""
+
+    agent: str
+    name: str
+    status: Literal["running", "done", "failed"]
+    call_id: str | None = None
 
 
 @dataclass(slots=True)

@@ -2,12 +2,14 @@ import asyncio
 import copy
 import dataclasses
 import json
+import threading
 
 import openai
 import pytest
 from support import Refuse, proxy, said
 
 import autogen
+from tertulia import Budget, events
 from tertulia.testing import Call
 
 PRICED = {"price": [1, 2]}  # 0.12 a call
@@ -205,3 +207,67 @@ def test_a_chat_started_by_a_tool_counts_in_the_cost(bot, call):
     user = proxy(function_map={"consult": lambda: asker.initiate_chat(expert, message="?").summary})
     result = call(user.initiate_chat, bot(Call("consult"), "TERMINATE", llm=PRICED), message="q")
     assert (said(result)[2], spent(result)) == ("42\n", 0.36)
+
+
+def test_a_misspelt_keyword_is_refused_unless_something_may_read_it(call):
+    user, other = proxy(), proxy("other")
+    with pytest.raises(ValueError, match="Did you mean 'max_turns'"):
+        call(user.initiate_chat, other, message="q", max_turn=1)
+    call(user.initiate_chat, other, message="q", max_turns=1, topic="unread, but like no setting")
+    opening = call(user.initiate_chat, other, message=lambda *given: given[2]["messages"], max_turns=1, messages="mine")
+    assert said(opening)[0] == "mine"
+
+
+def test_nested_chats_with_use_async_overlap_and_each_gets_the_message(server, bot, call):
+    both = threading.Barrier(2, timeout=20)
+
+    def echo(request):
+        both.wait()
+        return request["messages"][-1]["content"].upper()
+
+    user, front = proxy(), proxy("front")
+    queue = [{"chat_id": n, "recipient": bot(echo, name=f"b{n}"), "max_turns": 1} for n in (1, 2)]
+    front.register_nested_chats(queue, trigger=user, use_async=True)
+    assert call(user.initiate_chat, front, message="topic", max_turns=1).summary == "TOPIC"
+
+
+def test_a_failed_branch_keeps_the_results_of_the_others(bot):
+    branches = [(1, Refuse(401), []), (2, "two", []), (3, "unused", [1]), (4, "four", [2])]
+    queue = [
+        {"chat_id": n, "recipient": bot(reply, name=f"b{n}"), "prerequisites": needs, "message": "q", "max_turns": 1}
+        for n, reply, needs in branches
+    ]
+    with pytest.raises(Exception, match="401") as caught:
+        asyncio.run(proxy().a_initiate_chats(queue))
+    assert {n: result.summary for n, result in caught.value.chat_results.items()} == {2: "two", 4: "four"}
+
+
+def test_one_budget_caps_a_whole_pipeline(server, bot, call):
+    queue = [
+        {
+            "chat_id": n,
+            "prerequisites": [*range(n)],
+            "recipient": bot("ok", name=f"b{n}"),
+            "message": "q",
+            "max_turns": 1,
+        }
+        for n in range(3)
+    ]
+    results = call(proxy().initiate_chats, queue, budget=Budget(tokens=200))
+    assert [results[n].stop_reason for n in range(3)] == ["max_turns", "max_turns", "budget"]
+    with Budget(tokens=100).shared():
+        reasons = [call(proxy().initiate_chat, bot("ok"), message="q", max_turns=1).stop_reason for _ in range(2)]
+    assert reasons == ["max_turns", "budget"]
+
+
+def test_events_carry_the_id_of_their_chat(bot):
+    async def both():
+        chats = [proxy().a_initiate_chat(bot("ok", name=name), message="q", max_turns=1) for name in "ab"]
+        await asyncio.gather(*chats)
+
+    heard = []
+    with events.subscribe(heard.append):
+        asyncio.run(both())
+    ids = {event.recipient: event.chat_id for event in heard if isinstance(event, events.ChatStarted)}
+    assert len({*ids.values()} - {None}) == 2
+    assert {event.agent: event.chat_id for event in heard if isinstance(event, events.ModelCalled)} == ids

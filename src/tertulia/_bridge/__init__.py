@@ -10,6 +10,7 @@ that are async only, and `per_loop` keeps connections on the program's own loop.
 from tertulia._bridge.calls import as_async, call, gather, inline, nonblocking, sleep, until, within
 from tertulia._bridge.methods import method, overridden, route, through
 from tertulia._bridge.mode import a_run, bound, cancelled, check_cancelled, is_async, run
+from tertulia._bridge.streams import iterate, stream
 from tertulia._bridge.threads import after_fork
 from tertulia._bridge.twins import callback, core_of, twins
 
@@ -26,12 +27,14 @@ __all__ = [
     "gather",
     "inline",
     "is_async",
+    "iterate",
     "method",
     "nonblocking",
     "overridden",
     "route",
     "run",
     "sleep",
+    "stream",
     "through",
     "twins",
     "until",

@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tertulia import _bridge, effects, events
 from tertulia.agents import locks, scope
 from tertulia.agents.budget import Budget, BudgetSpent, Meter
 from tertulia.agents.stalls import StallWatch
-from tertulia.messages import Message, text_of
+from tertulia.messages import Json, Message, text_of
 from tertulia.models.cache import AbstractCache
 from tertulia.session import Session
 from tertulia.usage import Ledger
@@ -34,6 +35,9 @@ class Chat:
     is_capped: bool = False  # the program has set its own limit, so repetition is its business
     user: Any = None  # in a team's turn: the chat ends when it is this agent's turn to speak
     answer_from: Any = None  # in a team's turn: this agent's closing TERMINATE ends the chat
+    instruction: scope.Instruction | None = None  # in a team's turn: for the model that gives the answer
+    attached: Sequence[Path] = ()  # the user's files, in the work folder
+    attachment_parts: Sequence[Json] = ()  # what is added to the opening to tell of them
     members: Sequence[Any] = ()
     given: Any = None  # the opening as the program passed it, before carryover or a message function added to it
     id: str = field(default_factory=lambda: os.urandom(8).hex())
@@ -42,6 +46,7 @@ class Chat:
     stop_reason: events.StopReason | None = None
     ledger: Ledger = field(default_factory=Ledger)
     human_input: list[str] = field(default_factory=list)
+    files: dict[str, None] = field(default_factory=dict)  # what code made or changed, in order
     refusal: str = ""  # what the model said, when the stop reason is "refused"
     _stalls: StallWatch = field(default_factory=StallWatch)
 
@@ -83,7 +88,7 @@ class Chat:
                 await talk()
                 self.stop("no_reply")
             except BudgetSpent as spent:
-                self.stop("budget")
+                self.stop_reason = "budget"  # even if only the summary was left to do
                 if spent.meter is not meter and not self._is_outermost_under(spent.meter):
                     failure = spent
                     raise
@@ -102,6 +107,8 @@ class Chat:
     def _count(self, event: events.Event) -> None:
         if isinstance(event, events.ModelCalled):
             self.ledger.add(event.usage)
+        elif isinstance(event, events.CodeFinished):
+            self.files.update(dict.fromkeys(event.files))
 
 
 async def in_a_chat(sender: Any, recipient: Any, talk: effects.Work[None], given: Any = None) -> None:
@@ -111,6 +118,12 @@ async def in_a_chat(sender: Any, recipient: Any, talk: effects.Work[None], given
         await talk()
     else:
         await Chat(sender, recipient, given=given).run(talk)
+
+
+def instruction_for(agent: object) -> scope.Instruction | None:
+    """What the team whose turn this is asks of the agent's model."""
+    chat = current_chat()
+    return chat.instruction if chat and chat.answer_from is agent else None
 
 
 def is_team_user(agent: object) -> bool:

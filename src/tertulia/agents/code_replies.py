@@ -64,6 +64,11 @@ class CodeMixin(BaseAgent):
         """That setting of `code_execution_config`."""
         return self._code_execution_config.get("use_docker") if self._code_execution_config else None
 
+    @property
+    def code_work_dir(self) -> Any:
+        """For the core: the `work_dir` that its code runs in. None stands for the default folder."""
+        return getattr(self._code_executor, "work_dir", None) or (self._code_execution_config or {}).get("work_dir")
+
     def pending_code(self, messages: list[Json]) -> tuple[Json, list[CodeBlock]] | None:
         """For the core: the newest message in reach that has code, unless that code has run or is the agent's own."""
         if self._code_execution_config is False:

@@ -1,7 +1,7 @@
 """Starting a chat, and running it to its end."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
@@ -19,7 +19,7 @@ from tertulia.agents.result import ChatResult
 from tertulia.agents.scope import Envelope
 from tertulia.agents.summaries import SummaryMethod
 from tertulia.errors import ConfigError, InvalidCarryOverType
-from tertulia.messages import Json, Origin, plain, text_of
+from tertulia.messages import Json, Origin, as_dict, parts_of, plain, text_of
 from tertulia.models.cache import AbstractCache
 
 Opening = Json | str | Callable[..., Any] | None
@@ -139,7 +139,8 @@ async def run_chat(
         is_cut_short = True
         try:
             sender._prepare_chat(recipient, clear_history, reply_at_receive=max_turns is None)
-            await _exchange(chat, await _opening(chat, message, context), max_turns)
+            opening = await _opening(chat, message, context)
+            await _exchange(chat, _with_attachments(opening, chat.attachment_parts), max_turns)
             is_cut_short = False
         finally:  # while the agents are still locked
             result.chat_history = plain(sender.chat_messages[recipient])
@@ -156,7 +157,7 @@ async def run_chat(
             error.chat_result = result  # type: ignore[attr-defined]
         raise
     finally:
-        result.stop_reason = chat.stop_reason
+        result.stop_reason, result.files = chat.stop_reason, [*chat.files]
     return result
 
 
@@ -194,6 +195,17 @@ async def _opening(chat: Chat, message: Opening, context: Json) -> Any:
     if own and message is None and "message" not in inspect.signature(own).parameters:
         return await _bridge.call(own, **context)
     return await _bridge.through(sender).a_generate_init_message(message=message, **context)
+
+
+def _with_attachments(opening: Any, parts: Sequence[Json]) -> Any:
+    """`parts` is a note and any pictures. Without pictures, text stays text."""
+    if not parts:
+        return opening
+    message, (note, *pictures) = as_dict(opening), parts
+    content = message.get("content") or ""
+    if isinstance(content, str) and not pictures:
+        return {**message, "content": f"{content}\n\n{note['text']}".lstrip()}
+    return {**message, "content": [*parts_of(content), {**note, "text": f"\n\n{note['text']}"}, *pictures]}
 
 
 async def _exchange(chat: Chat, opening: Any, max_turns: int | None) -> None:

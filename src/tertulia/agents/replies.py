@@ -8,7 +8,7 @@ from typing import Any
 from tertulia import _bridge, events
 from tertulia.agents import scope
 from tertulia.agents.base import BaseAgent, messages_to_answer
-from tertulia.agents.chat import is_team_user, runs_async_parts
+from tertulia.agents.chat import instruction_for, is_team_user, runs_async_parts
 from tertulia.agents.hooks import HookMixin, apply_reading_hooks
 from tertulia.agents.protocol import Agent
 from tertulia.agents.scope import Instruction, Reply, ReplyContext, Scope, reply_context
@@ -23,7 +23,7 @@ async def ask_for_reply(agent: Agent, instruction: Instruction | None = None, **
     """Call the agent's `generate_reply`. Gives the reply, with what the reply functions noted about it."""
     _bridge.check_cancelled()
     events.emit(events.ReplyStarted(agent.name))
-    context, outer = ReplyContext(agent, instruction), scope.current()
+    context, outer = ReplyContext(agent, instruction or instruction_for(agent)), scope.current()
     try:
         with scope.enter(Scope(outer.path, outer.outbox, context)):
             context.reply = await _bridge.through(agent).a_generate_reply(**arguments)
@@ -144,6 +144,12 @@ class ReplyMixin(HookMixin):
                 entry["reset_config"](entry["config"])
             else:
                 entry["config"] = copy.copy(entry["init_config"])
+
+    def has_own_reply_functions(self) -> bool:
+        """For the core: whether a program has registered a reply function, or replaced one."""
+        return any(
+            entry["reply_func"] not in (entry.get("built_in"), entry.get("twin")) for entry in self._reply_func_list
+        )
 
     def _add_before_the_model(self, method: ReplyFunction, twin: ReplyFunction) -> None:
         """Add a subclass's reply method, to run when the model would otherwise be asked."""

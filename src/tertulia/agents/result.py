@@ -1,8 +1,9 @@
 """What a chat gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
+from tertulia.agents import notebook
 from tertulia.events import StopReason
 from tertulia.messages import Json
 from tertulia.usage import Ledger
@@ -37,3 +38,8 @@ class ChatResult:
     """What the initiator's person typed."""
     stop_reason: StopReason | None = None
     """Why it ended."""
+    files: list[str] = field(default_factory=list)
+    """What generated code made or changed."""
+
+    def _repr_html_(self) -> str:
+        return notebook.as_html(str(self.summary or ""), self.files)

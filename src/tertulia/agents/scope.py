@@ -44,6 +44,7 @@ class Instruction:
 
     text = ""  # added to the system message
     tools: Sequence[Json] = ()  # offered beside the member's own
+    is_state_updated = False  # the group has already run the member's "update_agent_state" hooks
 
     def shown(self, messages: list[Json]) -> list[Json]:
         """The history as the model reads it."""

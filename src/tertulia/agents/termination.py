@@ -86,7 +86,7 @@ class TerminationMixin(HumanInputMixin, CodeMixin):
         if is_strict or origin_of(last).source != "model":
             return is_exactly_terminate(last)
         runners = (sender, self) if in_group else (self,)
-        return closes_with_terminate(text_of(last)) and not _has_code_to_run(last, *runners)
+        return closes_with_terminate(text_of(last)) and not has_code_to_run(last, *runners)
 
     def __has_work(self, messages: list[Json]) -> bool:
         return bool(messages and calls_in(messages[-1])) or self.pending_code(messages) is not None
@@ -100,10 +100,10 @@ class TerminationMixin(HumanInputMixin, CodeMixin):
 def closes_team_turn(chat: Chat, message: Json) -> bool:
     """Whether a message from the team's `answer_from` is its last of this turn."""
     is_closing = closes_with_terminate(text_of(message)) and not calls_in(message)
-    return is_closing and not _has_code_to_run(message, chat.sender, chat.recipient)
+    return is_closing and not has_code_to_run(message, chat.sender, chat.recipient)
 
 
-def _has_code_to_run(message: Json, *agents: Any) -> bool:
+def has_code_to_run(message: Json, *agents: Any) -> bool:
     if origin_of(message).code_ran:
         return False
     received = [{**message, "role": "user"}]

@@ -3,6 +3,7 @@
 import sqlite3
 import threading
 import uuid
+from dataclasses import fields
 from typing import Any
 
 from tertulia import events
@@ -59,7 +60,7 @@ class _Recording:
             case events.ModelConfigured():
                 self._log_wrapper(event.wrapper_id, {key: marked(entry) for key, entry in event.entries.items()})
             case _ if name := _NAMES.get(type(event)):
-                details = {field: getattr(event, field) for field in event.__dataclass_fields__}
+                details = {field.name: getattr(event, field.name) for field in fields(event) if not field.kw_only}
                 self.log("log_event", Named(str(next(iter(details.values())))), name, **details)
 
     def _log_call(

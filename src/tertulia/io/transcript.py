@@ -20,6 +20,9 @@ def show(event: events.Event) -> None:
     elif isinstance(event, events.Token):
         if event.choice == 0 and not events.wants_tokens():  # else they are for whoever asked for them
             _write(event.text, end="", ends_line=False)
+    elif isinstance(event, events.DraftWithdrawn):
+        if id(IOStream.get_default()) in _mid_line:
+            _write(">>>>>>>> THE REPLY ABOVE BROKE OFF, AND IS WITHDRAWN.")
     elif isinstance(event, events.ModelCalled) and not event.agent:  # no message will follow to end the line
         _write("", end="", ends_line=True)
     elif line := _status(event):
@@ -55,7 +58,7 @@ def _status(event: events.Event) -> str | None:
             return f"\nNext speaker: {event.speaker}\n"
         case events.ContextTrimmed():
             return f"\n>>>>>>>> LEFT OUT THE {event.dropped} OLDEST MESSAGES TO FIT {event.model}."
-        case events.ChatEnded(stop_reason="stalled" | "budget" as reason):
+        case events.ChatEnded(stop_reason="stalled" | "budget" | "refused" as reason):
             return f"\n>>>>>>>> CHAT STOPPED: {reason.upper()}."
         case events.ChatQueued():
             return f"\n{'*' * 80}\nStarting a new chat....\n\n{'*' * 80}"

@@ -31,9 +31,9 @@ from tertulia.store.database import Database
 from tertulia.store.files import Folders, Workspace
 from tertulia.store.shelf import StoredShelf
 from tertulia.store.stored_files import StoredFolders
+from tertulia.teams import Answer, Team
 from tertulia.teams.loading import Factory, build
 from tertulia.teams.snapshot import Marks, State
-from tertulia.teams.team import Answer, Team
 
 T = TypeVar("T")
 OPERATOR = "operator"  # the owner of the operator's own conversations
