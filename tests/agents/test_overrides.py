@@ -1,5 +1,6 @@
 """Every public method that the core uses is called through the instance."""
 
+import functools
 import inspect
 import json
 
@@ -28,6 +29,7 @@ def watched(kind, called):
     """A subclass that overrides every public method, in the sync spelling only."""
 
     def override(name):
+        @functools.wraps(getattr(kind, name))
         def method(self, *args, **kwargs):
             called.add(name)
             return getattr(kind, name)(self, *args, **kwargs)
@@ -55,7 +57,7 @@ def test_a_chat_that_uses_everything_reaches_every_override(server, call, typed)
     chat.send_introductions = chat.enable_clear_history = True
     chat.allowed_speaker_transitions_dict = dict.fromkeys(members, members[1:])
     typed.extend(["", "", "1", ""])
-    call(proxy().initiate_chat, manager(chat, llm_config=server.model("chair", "a")), message="Go.")
+    call(proxy().initiate_chat, manager(chat, llm_config=server.model("chair", "Let b speak.")), message="Go.")
     calling = group([bot, person], max_round=2)
     call(bot.initiate_chat, manager(calling), message={"function_call": {"name": "ping"}})
     expected = set().union(*map(public_methods, (AssistantAgent, GroupChatManager, GroupChat)))
