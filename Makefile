@@ -1,11 +1,11 @@
 PYTHON ?= python3
-MODEL ?= local:HuggingFaceTB/SmolLM2-135M-Instruct
+MODEL ?= local
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: demo test lint race pins
 
-demo: .venv/has-local  ## A debate between three agents, on a tiny embedded model unless MODEL names another
+demo: .venv/has-local  ## A debate between three agents, on the embedded model unless MODEL names another
 	$(BIN)/tertulia chat "Should cities ban cars from their centres?" --team debate --no-input --model $(MODEL)
 
 test: .venv/has-dev

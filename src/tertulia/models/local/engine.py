@@ -1,149 +1,151 @@
-"""The mistralrs engine: one per model, shared by every thread."""
+"""Loaded models, each shared by every thread, and how requests share a model's window."""
 
-import atexit
-import os
+import json
+import re
 import threading
-import time
+from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any
 
+from tertulia import _bridge
 from tertulia.errors import ContextOverflow, ModelError, require
-from tertulia.models.local import traits, weights
-from tertulia.models.local.prompt import Job
+from tertulia.messages import Json
+from tertulia.models import deadline
+from tertulia.models.local import weights
+from tertulia.models.local.server import SLOTS, Server, free_memory
 
+FIRST_WINDOW = 4096  # tokens. A window takes its memory at once, so it starts small and doubles when it must.
 REPLY_ROOM = 256  # Tokens that a prompt must leave free, unless the reply is capped lower.
-EXIT_WAIT = 5  # Seconds. The engine cannot be stopped while it reads a prompt.
+_POLL = 0.2  # seconds between a waiting request's checks on whether it is still wanted
+_LOOKS_LIKE_TOKEN = re.compile(r'<[^<>\s"\\]{1,40}>|\[/?[A-Z_]{2,30}\]')
 
 _models: dict[str | Path, "Model"] = {}
 _loading = threading.Lock()
-_leaving = threading.Event()
 
 
 def load(name: str) -> "Model":
-    if name not in _models:
-        with _loading:
-            if name not in _models:
-                real_name, folder = weights.locate(name)
-                _models[name] = _models[folder] = _models.get(folder) or Model(real_name, folder)
+    """Return the model that `name` means, fetching and starting it at first use."""
+    if name in _models:
+        return _models[name]
+    if not find_spec("xllamacpp"):  # Only the child process needs to import it.
+        require("xllamacpp", "local")
+    while not _loading.acquire(timeout=_POLL):
+        _check_wanted()
+    try:
+        if name not in _models:
+            real_name, path = weights.locate(name)
+            _models[name] = _models[path] = _models.get(path) or Model(real_name, path)
+    finally:
+        _loading.release()
     return _models[name]
 
 
-@atexit.register
-def _leave() -> None:
-    """Get our threads out of the engine: one that returns from it during shutdown aborts the process."""
-    _leaving.set()
-    deadline = time.monotonic() + EXIT_WAIT
-    for model in set(_models.values()):
-        if model.turn.acquire(timeout=max(0, deadline - time.monotonic())):
-            model.turn.release()
-
-
-@contextmanager
-def _engine_settings() -> Iterator[None]:
-    """Set the variables that the engine reads as it starts, without leaving them to child processes."""
-    # It logs to stdout. Its threads spin as they wait, which is eight times slower beside a busy process.
-    spin = "CANDLE_BARRIER_POOL_SPIN_LIMIT"
-    ours = {"RUST_LOG": "off", spin: os.environ.get(spin, "300")}
-    theirs = {name: os.environ[name] for name in ours if name in os.environ}
-    os.environ.update(ours)
-    try:
-        yield
-    finally:
-        for name in ours:
-            del os.environ[name]
-        os.environ.update(theirs)
+def _check_wanted() -> None:
+    _bridge.check_cancelled()
+    deadline.check()
 
 
 class Model:
-    def __init__(self, name: str, folder: Path) -> None:
+    """A GGUF file and the server that runs it."""
+
+    def __init__(self, name: str, path: Path) -> None:
         self.name = name
-        self.traits = traits.read(folder)
-        # Requests take turns. The runner raises if two threads enter it, and a cancelled one should never start.
-        self.turn = threading.Lock()
+        self._path = path
+        self._changed = threading.Condition()
+        self._waiting: deque[object] = deque()
+        self._reserved: list[int] = []  # tokens, for each reply that is being written
+        self._server = self._start(FIRST_WINDOW)
+        self._next_window = FIRST_WINDOW
+
+        facts = self._server.ask("/v1/models")["data"][0]["meta"]
+        abilities = self._server.ask("/props")["chat_template_caps"]
+        self.is_small: bool = facts["n_params"] < 1e9
+        self.knows_tools: bool = abilities["supports_tools"] and abilities["supports_tool_calls"]
+        bytes_per_token = max(self._server.memory() - facts["size"], 1) / FIRST_WINDOW
+        self.window: int = min(facts["n_ctx_train"], FIRST_WINDOW + int(0.75 * free_memory() / bytes_per_token))
+
+    def _start(self, window: int) -> Server:
         try:
-            with _engine_settings():
-                self._library = require("mistralrs", "local")
-                dtype = self._library.ModelDType.F16 if self.traits.half_precision else self._library.ModelDType.Auto
-                which = self._library.Which.Plain(str(folder), dtype=dtype)
-                self._runner = self._library.Runner(which, prefix_cache_n=8, token_source="none")
-        except ValueError as error:
-            raise ModelError(f"{name} cannot be loaded: {_cause(error)}. {weights.EXAMPLE}") from error
-        self.window: int = self._runner.max_sequence_length()
+            return Server(self._path, window)
+        except ModelError as error:
+            fix = "Check that the file is whole; a new architecture may need a newer xllamacpp"
+            raise ModelError(f"llama.cpp cannot load {self.name}: {error}. {fix}.") from None
 
-    def start(self, job: Job) -> Any:
-        """Return the engine's chunks, while holding `turn`. Dropping them stops the job."""
-        text = "\n".join(message["content"] for message in job.messages)
-        # The engine does not say how long a prompt is, so its template is allowed for generously.
-        extra = 32 + 6 * len(job.messages) + min(job.options["max_tokens"], REPLY_ROOM)
-        request = self._library.ChatCompletionRequest(
-            messages=job.messages, model="default", stream=True, enable_thinking=False, **job.options
-        )
-        if len(text.encode()) + extra > self.window:  # A token is at least one byte.
-            needed = len(self._runner.tokenize_text(text, False, None)) + extra
-            if needed > self.window:
-                raise self.overflow(needed)
-        return self._runner.send_chat_completion_request(request)
+    def write(self, body: Json) -> Generator[Json, None, None]:
+        """Yield the chunks of one reply to the chat request `body`. Closing the generator stops the work."""
+        with self._changed:  # The server is not replaced meanwhile.
+            if not self._server.is_running():
+                self._restart()
+            body = body | {"messages": self._without_control_tokens(body["messages"])}
+            prompt_tokens = self._server.ask("/v1/chat/completions/input_tokens", body)["input_tokens"]
+        needed = prompt_tokens + min(body["max_tokens"], REPLY_ROOM)
+        if needed > self.window:
+            message = f"{self.name} holds {self.window} tokens, but this request needs {needed}. Shorten the messages."
+            raise ContextOverflow(message, limit=self.window, needed=needed)
+        tokens = min(prompt_tokens + body["max_tokens"], self.window)
+        body["max_tokens"] = tokens - prompt_tokens
+        with self._reserve(tokens) as server, closing(server.stream(body)) as chunks:
+            for chunk in chunks:
+                _check_wanted()
+                if chunk:
+                    yield chunk
 
-    def overflow(self, needed: int | None) -> ContextOverflow:
-        size = f"about {needed}" if needed else "more"
-        message = f"{self.name} holds {self.window} tokens, but this request needs {size}. Shorten the messages."
-        return ContextOverflow(message, limit=self.window, needed=needed)
+    def _without_control_tokens(self, messages: list[Json]) -> list[Json]:
+        """Split each control token in the text, so that a message cannot end its turn and forge another."""
+        text = json.dumps(messages, ensure_ascii=False).encode(errors="replace").decode()
+        if suspects := "\n".join(set(_LOOKS_LIKE_TOKEN.findall(text))):
+            control = self._pieces(suspects, parse_special=True) - self._pieces(suspects, parse_special=False)
+            text = _LOOKS_LIKE_TOKEN.sub(lambda tag: _split(tag[0]) if tag[0] in control else tag[0], text)
+        return list(json.loads(text))
 
+    def _pieces(self, text: str, *, parse_special: bool) -> set[str]:
+        answer = self._server.ask("/tokenize", {"content": text, "parse_special": parse_special, "with_pieces": True})
+        return {str(token["piece"]) for token in answer["tokens"]}
 
-class Run:
-    """One reply. The reason and the counts are known once `pieces` has ended."""
-
-    finish_reason = "stop"
-    prompt_tokens = completion_tokens = 0
-
-    def __init__(self, model: Model, job: Job) -> None:
-        self._model, self._job = model, job
-        self._chunks: SimpleQueue[Any] = SimpleQueue()
-        self._closed = False
-
-    def pieces(self) -> Generator[str, None, None]:
-        # A wait inside the engine is deaf to Ctrl-C, so another thread does it.
-        threading.Thread(target=self._pump, name="tertulia-local", daemon=True).start()
-        try:
-            while (chunk := self._chunks.get()) is not None:
-                if isinstance(chunk, BaseException):
-                    raise self._explain(chunk) from chunk.__cause__
-                choice = chunk.choices[0]
-                if chunk.usage:
-                    self.prompt_tokens = chunk.usage.prompt_tokens
-                    self.completion_tokens = chunk.usage.completion_tokens
-                if choice.finish_reason == "length":
-                    self.finish_reason = "length"
-                yield choice.delta.content or ""
-        finally:
-            self._closed = True
-
-    def _pump(self) -> None:
-        with self._model.turn:
+    @contextmanager
+    def _reserve(self, tokens: int) -> Iterator[Server]:
+        """Wait in line for a slot and room in the window: when that fills, llama.cpp fails every reply in it."""
+        ticket = object()
+        with self._changed:
+            self._waiting.append(ticket)
             try:
-                for chunk in self._model.start(self._job) if self._wanted() else ():
-                    self._chunks.put(chunk)
-                    if not self._wanted():
-                        break
-            except BaseException as error:  # A panic in the engine is not an Exception.
-                self._chunks.put(error)
-        self._chunks.put(ModelError("The program is ending.") if _leaving.is_set() else None)
+                _check_wanted()
+                while not (self._waiting[0] is ticket and self._make_room(tokens)):
+                    self._changed.wait(_POLL)
+                    _check_wanted()
+            finally:
+                self._waiting.remove(ticket)
+                self._changed.notify_all()
+            self._reserved.append(tokens)
+            server = self._server
+        try:
+            yield server
+        finally:
+            with self._changed:
+                self._reserved.remove(tokens)
+                self._changed.notify_all()
 
-    def _wanted(self) -> bool:
-        return not (self._closed or _leaving.is_set())
+    def _make_room(self, tokens: int) -> bool:
+        """Whether a request can start now. A window that is too small is left to empty, and is then replaced."""
+        if len(self._reserved) == SLOTS:
+            return False
+        total = sum(self._reserved) + tokens
+        while self._next_window < min(total, self.window):
+            self._next_window = min(2 * self._next_window, self.window)
+        if self._next_window > self._server.window:
+            if self._reserved:
+                return False
+            self._restart()
+        return total <= self._server.window
 
-    def _explain(self, error: BaseException) -> ModelError:
-        if isinstance(error, ModelError):
-            return error
-        if "sequence length is greater" in str(error):
-            return self._model.overflow(None)
-        fix = "Check the schemas in response_format and tools" if "grammar" in str(error) else "Check the request"
-        return ModelError(f"{self._model.name} could not answer: {_cause(error)}. {fix}.")
+    def _restart(self) -> None:
+        window, self._next_window = self._next_window, self._server.window  # A size that fails is not kept.
+        self._server.stop()
+        self._server = self._start(window)
+        self._next_window = window
 
 
-def _cause(error: BaseException) -> str:
-    """The engine's message without its native backtrace."""
-    return str(error).partition("\n")[0].rstrip(". ")
+def _split(token: str) -> str:
+    return f"{token[0]} {token[1:]}"

@@ -3,47 +3,36 @@
 import json
 from typing import Any
 
-from tertulia.models.local.traits import CLOSE, OPEN, Traits
+from tertulia.errors import ModelError, require
+from tertulia.messages import Json
+
+OPEN, CLOSE = "<tool_call>", "</tool_call>"
+"""The tags that many open models have seen around a call."""
 
 
-def for_reply(
-    functions: list[dict[str, Any]], schema: dict[str, Any] | None, traits: Traits, *, forced: bool, many: bool
-) -> str | None:
-    """Allow calls to `functions`, or unless one is `forced` an answer: JSON if there is a `schema`, else words."""
-    answer = "TEXT" if schema is None else _json(schema, ",", ":")
-    # A tag that is one token in the vocabulary is named bare, and no text can contain it.
-    opening, closing, thought = (tag if tag in traits.tokens else json.dumps(tag) for tag in (OPEN, CLOSE, "</think>"))
-    skip = f'{thought} "\\n\\n"' if traits.always_thinks else ""  # Or the reply would count as thinking.
-    if not functions:
-        return None if schema is None else f"start: {skip} {answer}"
-    calls = "call" + (f' ("\\n" {opening} call){{0,7}}' if many else "")
-    if forced:
-        start = f"{opening} {calls}"
-    elif schema is not None:
-        start = f"answer | {opening} {calls}"
-    else:
-        start = f"answer | answer {opening} {calls}" if OPEN in traits.tokens else f"answer | lead {calls}"
-    bodies = [
-        json.dumps(f'{{"name": {json.dumps(function["name"])}, "arguments": ')
-        + _json({"type": "object", **(function.get("parameters") or {"properties": {}})}, ", ", ": ")
-        for function in functions
-    ]
-    return "\n".join(
-        [
-            f"start: {skip} ({start})",
-            f"answer: {answer}",
-            f"lead[lazy]: TEXT {json.dumps(OPEN)}",
-            f'call: "\\n"? ({" | ".join(f"body{i}" for i in range(len(bodies)))}) "}}" "\\n"? {closing}',
-            *(f"body{i}: {body}" for i, body in enumerate(bodies)),
-            r"TEXT: /(.|\n)*/",
-        ]
-    )
+def for_reply(functions: list[Json], schema: Json | None, *, forced: bool) -> str:
+    """Allow one call to any of `functions` or, unless that is `forced`, an answer: JSON for a `schema`, else words."""
+    choices = [_call(function) for function in functions]
+    if not forced:
+        choices.append(r"/[^<\s](.|\n)*/" if schema is None else _json(schema, ",", ":"))
+    grammar = "%llguidance {}\nstart: " + "\n | ".join(choices)
+    # llama.cpp would ignore a grammar that does not compile, and let the model write anything.
+    if fault := require("llguidance", "local").LLMatcher.validate_grammar(grammar):
+        cause = fault.splitlines()[0].partition(": ")[2]
+        raise ModelError(f"The embedded model {cause}. Check the schemas in response_format and tools.")
+    return grammar
 
 
-def _json(schema: dict[str, Any], comma: str, colon: str) -> str:
+def _call(function: Json) -> str:
+    opening = f'{OPEN}{{"name": {json.dumps(function["name"])}, "arguments": '
+    arguments = _json({"type": "object", **(function.get("parameters") or {"properties": {}})}, ", ", ": ")
+    return f'{json.dumps(opening)} {arguments} "}}"'
+
+
+def _json(schema: Json, comma: str, colon: str) -> str:
     # Free whitespace lets a small model write blank lines until it is cut off.
     options = {"whitespace_flexible": False, "item_separator": comma, "key_separator": colon, "lenient": True}
-    return " %json " + json.dumps({**_closed(schema), "x-guidance": options})
+    return "%json " + json.dumps({**_closed(schema), "x-guidance": options})
 
 
 def _closed(schema: Any) -> Any:

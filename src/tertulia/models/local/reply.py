@@ -1,72 +1,57 @@
-"""The text that a model writes, turned into OpenAI deltas as it arrives."""
+"""What llama.cpp streams for one reply, put into the form that the request asked for."""
 
 import json
 import uuid
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
-from tertulia.models.local.prompt import Job
-from tertulia.models.local.traits import OPEN
-from tertulia.models.local.turns import LABEL
+from tertulia.messages import Json
+from tertulia.models.local.grammar import OPEN
 
 
-def deltas(pieces: Iterator[str], job: Job) -> Iterator[dict[str, Any]]:
-    """Yield the role, then the words, then all calls in one delta."""
-    held = _opening(pieces, job.speakers)
-    yield {"role": "assistant", "content": ""}
-    # JSON may quote the tag, so there only the opening can start a call.
-    watch = job.calls_as is not None and not (job.is_json and not held.startswith("<"))
-    for piece in chain([""], pieces):
-        held += piece
-        if watch and OPEN in held:
-            words, _, rest = held.partition(OPEN)
-            if words.strip():
-                yield {"content": words.rstrip()}
-            yield from _calls(rest + "".join(pieces), job)
-            return
-        # Keep back what may turn out to be the start of the tag.
-        cut = held.rfind("<")
-        if not (watch and cut >= 0 and OPEN.startswith(held[cut:])):
-            cut = len(held)
-        if cut:
-            yield {"content": held[:cut]}
-        held = held[cut:]
-    if held:
-        yield {"content": held}
+def without_label(deltas: Iterator[Json], speakers: list[str]) -> Iterator[Json]:
+    """Drop a `Name:` with which the model, imitating the others' messages, opens its own."""
+    labels = [f"{name}:" for name in speakers]
+    opening, rest = _opening(deltas, labels)
+    label = next(filter(opening.startswith, labels), "")
+    if text := opening.removeprefix(label).lstrip():
+        yield {"content": text}
+    yield from rest
 
 
-def _opening(pieces: Iterator[str], speakers: list[str]) -> str:
-    """Read past any thinking and any speaker's label, and return the first text of the reply itself."""
-    labels = [label for name in speakers for label in (LABEL.format(name=name), f"{name}:")]
+def with_call_parsed(deltas: Iterator[Json]) -> Iterator[Json]:
+    """Turn a call that was written under our grammar into `tool_calls`. Other replies pass as they come."""
+    opening, rest = _opening(deltas, [OPEN])
+    if not opening.startswith(OPEN[0]):  # The grammar lets only a call open so.
+        yield from chain([{"content": opening}] if opening else [], rest)
+        return
+    text = opening + "".join(delta.get("content") or "" for delta in rest)
+    try:
+        call = json.loads(text.removeprefix(OPEN))
+    except ValueError:  # cut short by max_tokens
+        return
+    function = {"name": call["name"], "arguments": json.dumps(call["arguments"], ensure_ascii=False)}
+    yield {
+        "tool_calls": [{"index": 0, "id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}]
+    }
+
+
+def with_function_call(deltas: Iterator[Json]) -> Iterator[Json]:
+    """Give a call in the old style, for a request that offered `functions`."""
+    for delta in deltas:
+        yield {"function_call": delta["tool_calls"][0]["function"]} if delta.get("tool_calls") else delta
+
+
+def _opening(deltas: Iterator[Json], markers: list[str]) -> tuple[str, Iterator[Json]]:
+    """Read text until it shows whether the reply opens with one of `markers`. Return it and the other deltas."""
     text = ""
-    for piece in pieces:
-        text = (text + piece).lstrip()
-        if text.startswith("<think>"):
-            if "</think>" not in text:
-                continue
-            text = text.partition("</think>")[2].lstrip()
-        text = text.removeprefix(next(filter(text.startswith, labels), "")).lstrip()
-        if not any(marker.startswith(text) for marker in ("<think>", *labels)):
+    passed = []
+    for delta in deltas:
+        if not delta.get("content"):
+            passed.append(delta)
+            continue
+        text = (text + delta["content"]).lstrip()
+        passed += [others] if (others := {key: delta[key] for key in delta.keys() - {"content"}}) else []
+        if text and not any(marker.startswith(text.rstrip()) for marker in markers):
             break
-    return "" if text.startswith("<think>") else text
-
-
-def _calls(text: str, job: Job) -> Iterator[dict[str, Any]]:
-    functions = []
-    while text:
-        try:
-            call, end = json.JSONDecoder().raw_decode(text := text.lstrip())
-            functions.append({"name": call["name"], "arguments": json.dumps(call["arguments"], ensure_ascii=False)})
-        except (ValueError, KeyError, TypeError):  # Cut short by max_tokens.
-            break
-        text = text[end:].partition(OPEN)[2]
-    if functions and job.calls_as == "function_call":
-        yield {"function_call": functions[0]}
-    elif functions:
-        yield {
-            "tool_calls": [
-                {"index": index, "id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
-                for index, function in enumerate(functions)
-            ]
-        }
+    return text, chain(passed, deltas)

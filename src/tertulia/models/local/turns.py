@@ -1,80 +1,75 @@
-"""OpenAI messages and functions, written as the plain alternating turns that any chat template takes."""
+"""A request's messages, rewritten for a chat template that may know nothing of tools."""
 
 import json
-from typing import Any
 
 from tertulia.errors import ModelError
-from tertulia.models.local.traits import CLOSE, OPEN
-
-Turn = tuple[str, str]
-
-LABEL = "{name} said:"
-RESULTS = ("tool", "function")
+from tertulia.messages import Json
+from tertulia.models.local.grammar import OPEN
 
 
-def history(messages: list[dict[str, Any]], *, named: bool, knows_tools: bool) -> list[Turn]:
-    turns: list[Turn] = []
-    asked: dict[str | None, str] = {}
+def normalized(message: Json) -> Json:
+    """A message with plain text for content, and with an old-style function call or result as a tool's."""
+    role = {"developer": "system", "function": "tool"}.get(message["role"], message["role"])
+    result = {"role": role, "content": _text(message.get("content"))}
+    if message.get("function_call"):
+        result["tool_calls"] = [{"id": "call", "type": "function", "function": message["function_call"]}]
+    elif message.get("tool_calls"):
+        result["tool_calls"] = message["tool_calls"]
+    if role == "tool":
+        result["tool_call_id"] = message.get("tool_call_id", "call")
+    return result
+
+
+def calls_as_text(messages: list[Json]) -> list[Json]:
+    """Tell each call with its result. A model that was not trained on calls would echo a turn that held one."""
+    told = []
+    calls = {}
     for message in messages:
-        role, text = message["role"], _text(message.get("content"))
-        calls = {call.get("id"): call["function"] for call in message.get("tool_calls") or []}
-        if message.get("function_call"):
-            calls[None] = message["function_call"]
-        if role in RESULTS and knows_tools:
-            role, text = "user", f"<tool_response>\n{text}\n</tool_response>"
-        elif role in RESULTS:
-            role, text = "user", f"{asked.get(message.get('tool_call_id'), 'The function')} returned: {text}"
-        elif role == "user" and named and message.get("name"):
-            text = f"{LABEL.format(name=message['name'])}\n{text}"
-        elif calls and knows_tools:
-            text = "\n".join([text, *(_call(c["name"], c.get("arguments") or "{}") for c in calls.values())]).lstrip()
-        elif calls:  # Such a model would echo a turn that holds a call, so the call is told with its result.
-            asked |= {key: f"{call['name']}({call.get('arguments') or ''})" for key, call in calls.items()}
-            if not text:
-                continue
-        turns.append(("system" if role == "developer" else role, text))
-    return turns
+        for call in message.get("tool_calls", []):
+            calls[call.get("id")] = f"{call['function']['name']}({call['function'].get('arguments') or ''})"
+        if message["role"] == "tool":
+            told.append(user(f"{calls.get(message['tool_call_id'], 'The function')} returned: {message['content']}"))
+        elif message["content"] or "tool_calls" not in message:
+            told.append({"role": message["role"], "content": message["content"]})
+    return told
 
 
-def offer(functions: list[dict[str, Any]]) -> list[Turn]:
-    """Present functions to a model that was trained to call them."""
-    listed = "\n".join(json.dumps({"type": "function", "function": f}, ensure_ascii=False) for f in functions)
-    how = f"To call one, write:\n{_call('NAME', '{...}')}\nWhen you need none, or have the result, answer in words."
-    return [("system", f"You can call these functions:\n<tools>\n{listed}\n</tools>\n{how}")]
-
-
-def lesson(functions: list[dict[str, Any]]) -> list[Turn]:
-    """Present functions to a model that was not: it ignores instructions, but follows examples."""
+def lesson(functions: list[Json]) -> list[Json]:
+    """Present functions to a model by example, which a small one follows better than instructions."""
     lines = ["You can call these functions:"]
     examples = []
     for function in functions:
         name, purpose = function["name"], function.get("description") or function["name"]
         parameters = (function.get("parameters") or {}).get("properties", {})
         lines.append(f"{name}({', '.join(parameters)}): {purpose}")
-        examples += [("user", purpose), ("assistant", _call(name, json.dumps(dict.fromkeys(parameters, "..."))))]
-    greeting = [("user", "Good morning!"), ("assistant", "Good morning! How can I help?")]
-    return [("system", "\n".join(lines)), *greeting, *(examples * 3)[:6]]  # With fewer than three it rarely calls.
+        call = json.dumps({"name": name, "arguments": dict.fromkeys(parameters, "...")})
+        examples += [user(purpose), {"role": "assistant", "content": OPEN + call}]
+    greeting = [user("Good morning!"), {"role": "assistant", "content": "Good morning! How can I help?"}]
+    return [{"role": "system", "content": "\n".join(lines)}, *greeting, *(examples * 3)[:6]]  # Fewer teach too little.
 
 
-def alternate(turns: list[Turn]) -> list[Turn]:
+def alternating(messages: list[Json]) -> list[Json]:
     """Join neighbours of one role, and keep the system role for the opening: many templates insist on both."""
-    groups: list[tuple[str, list[str]]] = []
-    for role, text in turns:
-        if role == "system" and not text:
+    joined: list[Json] = []
+    for message in messages:
+        last = joined[-1] if joined else {}
+        if message["role"] == "system" and not message["content"]:
             continue
-        if role == "system" and groups and groups[-1][0] != "system":
-            role = "user"
-        if not groups or groups[-1][0] != role:
-            groups.append((role, []))
-        groups[-1][1].append(text)
-    return [(role, "\n\n".join(texts)) for role, texts in groups]
+        if message["role"] == "system" and last and last["role"] != "system":
+            message = user(message["content"])
+        if last.get("role") == message["role"] != "tool" and "tool_calls" not in last:
+            joined[-1] = message | {"content": f"{last['content']}\n\n{message['content']}"}
+        else:
+            joined.append(message)
+    return joined
 
 
-def _call(name: str, arguments: str) -> str:
-    return f'{OPEN}\n{{"name": "{name}", "arguments": {arguments}}}\n{CLOSE}'
+def user(text: str) -> Json:
+    """A user's message."""
+    return {"role": "user", "content": text}
 
 
-def _text(content: str | list[dict[str, Any]] | None) -> str:
+def _text(content: str | list[Json] | None) -> str:
     if not isinstance(content, list):
         return content or ""
     if other := [part.get("type") for part in content if part.get("type") != "text"]:

@@ -1,167 +1,174 @@
-"""Which model a name means, and getting its files onto this machine."""
+"""Which model a name means, and getting it onto this machine as a GGUF file."""
 
-import json
+import hashlib
 import re
-from contextlib import suppress
-from fnmatch import fnmatch
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import TypeVar
 
 from tertulia import events
 from tertulia.errors import ModelError, require
+from tertulia.models.local import folders, hub
+from tertulia.models.local.server import free_memory
 
-DEFAULT = "Qwen/Qwen3-1.7B"
-DEFAULT_MEMORY = 6e9
-FALLBACK = "HuggingFaceTB/SmolLM2-135M-Instruct"
+T = TypeVar("T")
 
-SETTINGS = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.*"]
-INDEX = "model.safetensors.index.json"
-WEIGHTS = ["model.safetensors", "model*-of-*.safetensors", INDEX]
-EXAMPLE = f"Name an instruct model with safetensors weights, such as {FALLBACK}."
+DEFAULTS = {
+    "Qwen/Qwen3-1.7B": 2.5e9,
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": 2.5e9,
+    "HuggingFaceTB/SmolLM2-360M-Instruct": 0.9e9,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 0,
+}
+"""The default model and its fallbacks, best first, with the bytes of memory that each needs."""
+
+_SMALL = 2e9  # bytes of safetensors, or about a billion parameters
+_HUB_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?::([\w./-]+))?")
 
 
 def locate(model: str) -> tuple[str, Path]:
-    """Return the name of the model to use and its folder, downloading it first if need be."""
+    """Return the name of the model to use and its GGUF file, after any download and conversion."""
     if model == "default":
-        if not (obstacle := _obstacle_to_default()):
-            try:
-                return locate(DEFAULT)
-            except ModelError as error:  # A network may pass the hub's small files and block its weights.
-                obstacle = f"it could not be fetched ({error.__cause__ or error})"
-        events.emit(events.Notice(f"Using {_fallback(obstacle)}"))
-        model = FALLBACK
-    folder = _folder(model) or _cached(model) or _download(model)
-    _check_settings(model, folder)
-    if not _has_weights(folder):
-        raise ModelError(f"{model} lacks model.safetensors, or a part of it. {EXAMPLE}")
-    return model, folder
+        found, fallback = _best_default(locate)
+        if fallback:
+            events.emit(events.Notice(f"Using {fallback}"))
+        return found
+    source = _on_disk(model) or _download(model)
+    return model, _converted(model, source) if source.is_dir() else source
 
 
 def describe(model: str) -> str:
-    """Say what a name would load and why, or why it would fail. No weights are downloaded."""
-    try:
-        if model == "default":
-            if obstacle := _obstacle_to_default():
-                return f"{_fallback(obstacle)} It is {_whereabouts(FALLBACK)}."
-            return f"{DEFAULT}, the default embedded model, is {_whereabouts(DEFAULT)}."
-        return f"{model} is {_whereabouts(model)}."
-    except ModelError as error:
-        return str(error)
+    """Say what a name would load and why. No weights are downloaded.
+
+    Args:
+        model: A name on the hub, a path, or `default`.
+
+    Raises:
+        ModelError: It could not be loaded.
+    """
+    if model == "default":
+        whereabouts, fallback = _best_default(describe)
+        return f"{fallback}\n{whereabouts}" if fallback else f"The default embedded model, {whereabouts}"
+    if source := _on_disk(model):
+        return f"{model} is on disk in {source}."
+    _files_to_fetch(model)
+    return f"{model} is on the hub, and will be downloaded at first use."
 
 
-def _whereabouts(model: str) -> str:
-    if folder := _folder(model) or _cached(model):
-        locate(model)
-        return f"on disk in {folder}"
-    if refusal := _refusal(model):
-        raise _unavailable(model, refusal)
-    return "on the hub, and will be downloaded at first use"
+def _best_default(attempt: Callable[[str], T]) -> tuple[T, str | None]:
+    """The result of `attempt` for the best model that fits and can be had and, if that is a fallback, why."""
+    obstacles = {}
+    free = free_memory()
+    for model, memory in DEFAULTS.items():
+        if free < memory:
+            obstacles[model] = f"it needs {memory / 1e9:.1f} GB of memory and {free / 1e9:.1f} GB is free"
+            continue
+        try:
+            result = attempt(model)
+        except hub.Unavailable as error:
+            obstacles[model] = error.reason
+            continue
+        if not obstacles:
+            return result, None
+        warning = " So small a model shows how a team runs, but its answers are often wrong." if memory < 1e9 else ""
+        return result, f"{model} in place of {_listed(obstacles)}.{warning} TERTULIA_MODEL names another."
+    fix = "Check the connection, or set TERTULIA_MODEL to local: and the path of a GGUF file"
+    raise ModelError(f"No embedded model can be used: not {_listed(obstacles)}. {fix}.")
 
 
-def _fallback(obstacle: str) -> str:
-    return (
-        f"{FALLBACK} in place of the default {DEFAULT}, because {obstacle}. "
-        "This tiny model shows how a team runs, but its answers are often wrong; TERTULIA_MODEL names another."
-    )
+def _listed(obstacles: dict[str, str]) -> str:
+    return "; or ".join(f"{model}, because {reason}" for model, reason in obstacles.items())
 
 
-def _obstacle_to_default() -> str | None:
-    if (free := _free_memory()) < DEFAULT_MEMORY:
-        return f"that needs {DEFAULT_MEMORY / 1e9:.0f} GB of memory and {free / 1e9:.1f} GB is free"
-    return None if _cached(DEFAULT) else _refusal(DEFAULT)
+def _on_disk(model: str) -> Path | None:
+    """The model's GGUF file or its folder of safetensors, if the whole of it is here."""
+    path = Path(model).expanduser().absolute()
+    if path.is_file() and path.suffix.lower() == ".gguf":
+        return path
+    if path.is_dir():
+        if source := _in_folder(model, path, ""):
+            return source
+        raise ModelError(f"{model} holds neither a GGUF file nor model.safetensors, or lacks a part of it.")
+    repository, variant = _hub_name(model)
+    folder = hub.cached_folder(repository)
+    return _in_folder(model, folder, variant) if folder else None
 
 
-def _free_memory() -> int:
-    import psutil
-
-    free: int = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # In a container, psutil reports the host's memory.
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
-
-
-def _hub() -> ModuleType:
-    return require("huggingface_hub", "local")
+def _in_folder(model: str, folder: Path, variant: str) -> Path | None:
+    if not variant and all(part.exists() for part in folders.weight_files(folder)):
+        folders.check_settings(model, folder)
+        return folder
+    parts = [folder / name for name in folders.choose_gguf(folders.names_in(folder), variant)]
+    return parts[0] if parts and all(part.exists() for part in parts) else None
 
 
-def _folder(model: str) -> Path | None:
-    folder = Path(model).expanduser()
-    if folder.is_dir():
-        return folder.resolve()
-    if folder.exists() or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
-        raise ModelError(f"{model} is neither a folder nor a hub name. Give the folder that holds config.json.")
-    return None
+def _hub_name(model: str) -> tuple[str, str]:
+    """Split `owner/repository:variant`."""
+    name = _HUB_NAME.fullmatch(model)
+    if name is None or name[1].lower().endswith(".gguf") or Path(model).exists():
+        raise ModelError(f"{model} is not a GGUF file, a folder or a name on the hub. Check the path.")
+    return name[1], name[2] or ""
 
 
-def _cached(model: str) -> Path | None:
-    with suppress(ValueError):  # A name that the hub's rules forbid; asking for it says so.
-        config = _hub().try_to_load_from_cache(model, "config.json")
-        if isinstance(config, str) and _has_weights(Path(config).parent):
-            return Path(config).parent
-    return None
-
-
-def _has_weights(folder: Path) -> bool:
-    if (folder / INDEX).exists():
-        return all((folder / part).exists() for part in set(read_json(folder / INDEX)["weight_map"].values()))
-    return (folder / "model.safetensors").exists()
-
-
-def _refusal(model: str) -> str | None:
-    """Ask the hub once, without the retries of a download, whether it serves this model."""
-    hub = _hub()
-    try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(model, "config.json"), timeout=5)
-    except Exception as error:  # The hub's HTTP library, and so its errors, differ between versions.
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 404) or isinstance(error, ValueError):
-            return "the hub has no such model, or shows it only to those with access"
-        return f"the hub refused it (HTTP {status})" if status else f"the hub cannot be reached ({error})"
-    return None
-
-
-def _unavailable(model: str, cause: str) -> ModelError:
-    return ModelError(
-        f"{model} is not on this machine, and {cause}. "
-        "Check the name and the connection, set HF_TOKEN for a gated model, or give a folder that holds the model."
-    )
+def _files_to_fetch(model: str) -> list[str]:
+    """Ask the hub for the files of the model's weights. GGUF comes first, as the smaller download."""
+    repository, variant = _hub_name(model)
+    names = hub.file_names(repository)
+    if parts := folders.choose_gguf(names, variant):
+        return parts
+    if variant:
+        offered = ", ".join(folders.gguf_names(names)) or "none"
+        raise ModelError(f"{repository} has no GGUF file named with {variant}. It has: {offered}.")
+    safetensors, settings = folders.matching(names, folders.SAFETENSORS), folders.matching(names, folders.SETTINGS)
+    if not (safetensors and settings):
+        raise ModelError(f"{model} has neither GGUF files nor safetensors with their settings. {folders.USE_GGUF}")
+    # Settings come first: an unusable model then costs no weights, and whole weights mean a whole download.
+    folders.check_settings(model, hub.download(repository, settings))
+    return safetensors
 
 
 def _download(model: str) -> Path:
-    if refusal := _refusal(model):
-        raise _unavailable(model, refusal)
-    hub = _hub()
+    repository, _ = _hub_name(model)
+    names = _files_to_fetch(model)
+    folder = hub.download(repository, names)
+    return folder / names[0] if folders.gguf_names(names) else folder
+
+
+def _converted(model: str, folder: Path) -> Path:
+    """The GGUF file made from a folder of safetensors. It is made again when a file there changes."""
+    settings = [folder / name for name in sorted(folders.matching(folders.names_in(folder), folders.SETTINGS))]
+    versions = [(file.stat().st_size, file.stat().st_mtime_ns) for file in (*settings, *folders.weight_files(folder))]
+    stem = _digest(folder.resolve())
+    target = hub.conversions_folder() / f"{stem}-{_digest(versions)}.gguf"
+    if not target.exists():
+        with require("filelock", "local").FileLock(target.with_name(f"{stem}.lock")):
+            if not target.exists():  # Another process may have made it meanwhile.
+                for outdated in target.parent.glob(f"{stem}-*"):
+                    outdated.unlink()
+                _convert(model, folder, target)
+    return target
+
+
+def _convert(model: str, folder: Path, target: Path) -> None:
+    require("gguf", "local")
+    from tertulia.models.local.convert import convert
+
+    size = sum(file.stat().st_size for file in folders.weight_files(folder))
+    quantization = "Q8_0" if size < _SMALL else "Q4_0"  # A small model has no precision to spare.
+    unfinished = target.with_suffix(".part")
+    progress = require("huggingface_hub.utils", "local").tqdm
     try:
-        names = hub.list_repo_files(model)
-        # Settings come first: an unusable model then costs no weights, and whole weights mean a whole download.
-        for patterns in (SETTINGS, WEIGHTS):
-            for name in names:  # One by one, as the hub's pool of threads would outlive a Ctrl-C.
-                if any(fnmatch(name, pattern) for pattern in patterns) and "/" not in name:
-                    folder = Path(hub.hf_hub_download(model, name)).parent
-            _check_settings(model, folder)
-    except ModelError:
-        raise
-    except Exception as error:
-        raise ModelError(f"Downloading {model} failed: {error}. Check the connection and the disk space.") from error
-    return folder
+        with progress(desc="Converting to GGUF, once", total=size, unit="B", unit_scale=True, disable=None) as bar:
+            convert(folder, unfinished, quantization, bar.update)
+        unfinished.replace(target)
+    except OSError as error:
+        raise ModelError(f"{model} cannot be converted: {error}. Free some disk space, or set HF_HOME.") from error
+    except ModelError as error:
+        raise ModelError(f"{model} cannot be converted: {error}. {folders.USE_GGUF}") from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise ModelError(f"{model} is damaged or incomplete ({error!r}). Fetch it again.") from error
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
-def _check_settings(model: str, folder: Path) -> None:
-    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
-        if not (folder / name).exists():
-            raise ModelError(f"{model} has no {name}. {EXAMPLE}")
-    if not chat_template(folder):
-        raise ModelError(f"{model} has no chat template, so it cannot hold a conversation. {EXAMPLE}")
-
-
-def chat_template(folder: Path) -> str:
-    apart = "".join(path.read_text("utf-8") for path in folder.glob("chat_template.*"))
-    return apart or str(read_json(folder / "tokenizer_config.json").get("chat_template") or "")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise ModelError(f"{path} cannot be read: {error}. Fetch the model again.") from error
+def _digest(value: object) -> str:
+    return hashlib.sha256(str(value).encode()).hexdigest()[:16]

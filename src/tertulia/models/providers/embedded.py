@@ -1,4 +1,4 @@
-"""The model that runs in this process."""
+"""The model that runs on this machine, with no server to set up."""
 
 from tertulia import _bridge
 from tertulia.messages import Json
@@ -7,14 +7,14 @@ from tertulia.models.providers import OnChunk
 
 
 class Embedded:
-    endpoint = "this process"
+    endpoint = "this machine"
 
     async def complete(self, request: Json) -> Json:
         response: Json = await _bridge.call(local.complete, request)
         return response
 
     async def stream(self, request: Json, on_chunk: OnChunk) -> None:
-        await _bridge.call(local.pump, request, on_chunk)
+        await _bridge.call(local.stream, request, on_chunk)
 
 
 def connect(settings: Json) -> Embedded:
