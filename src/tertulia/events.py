@@ -281,6 +281,11 @@ def in_chat(chat_id: str) -> AbstractContextManager[object]:
     return bound(_audience, _audience.get()._replace(chat_id=chat_id))
 
 
+def current_chat_id() -> str | None:
+    """The id that events get here."""
+    return _audience.get().chat_id
+
+
 def is_muted() -> bool:
     """Whether the console is silenced here."""
     return _audience.get().is_muted

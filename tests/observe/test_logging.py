@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import json
 import re
 import sqlite3
@@ -54,7 +55,7 @@ def test_sqlite(server, call):
     names = [row["event_name"] for row in rows("events")]
     assert (names.count("received_message"), names.count("reply_func_executed")) == (4, 3)
     assert json.loads(rows("events")[-1]["json_state"]) == {"score": 3, "query": "by eye"}
-    assert rows("version") == [{"id": 1, "version_number": 1}]
+    assert rows("version") == [{"id": 1, "version_number": 2}]
 
 
 def test_json_lines(server, call):
@@ -63,7 +64,7 @@ def test_json_lines(server, call):
     lines = [json.loads(line) for line in Path("autogen_logs/my.log").read_text().splitlines()]
     calls = [line for line in lines if line["table"] == "chat_completions"]
     assert [c["response"]["choices"][0]["message"]["content"] for c in calls] == ["one\ntwo", "done"]
-    assert {(line["version"], line.get("cost")) for line in lines} == {(1, None)}
+    assert {(line["version"], line.get("cost")) for line in lines} == {(2, None)}
 
 
 @pytest.mark.parametrize(("kind", "path"), [("sqlite", "logs.db"), ("file", "autogen_logs/runtime.log")])
@@ -152,8 +153,8 @@ def test_an_unusable_log_is_refused_at_once():
     with pytest.raises(ValueError, match="not a database"):
         runtime_logging.start(config={"dbname": "notes.db"})
     runtime_logging.start()
-    runtime_logging.get_connection().execute("UPDATE version SET version_number = 2")
-    with pytest.raises(ValueError, match="version 2"):
+    runtime_logging.get_connection().execute("UPDATE version SET version_number = 3")
+    with pytest.raises(ValueError, match="version 3"):
         runtime_logging.start()
     assert not runtime_logging.logging_enabled()
 
@@ -168,3 +169,45 @@ def test_generated_code_cannot_read_the_log():
     assert said(result)[2].rstrip().endswith("ran")
     assert "SQLite" not in said(result)[2]
     assert "private task" not in said(result)[2]
+
+
+def logged_requests(kind):
+    if kind == "sqlite":
+        return [json.loads(row["request"]) for row in rows("chat_completions")]
+    lines = runtime_logging.read_file("autogen_logs/runtime.log")
+    return [row["request"] for row in lines if row["table"] == "chat_completions"]
+
+
+@pytest.mark.parametrize(("kind", "path"), [("sqlite", "logs.db"), ("file", "autogen_logs/runtime.log")])
+def test_a_long_chat_is_logged_whole_in_a_size_that_grows_with_its_text(server, kind, path):
+    replies = [f"{turn} {'é' * 100} {'x' * 2000}" for turn in range(60)]
+    bot = AssistantAgent("bot", llm_config=server.model("bot", *replies))
+    bot.register_hook(
+        "process_all_messages_before_reply", lambda seen: bot.update_system_message(str(len(seen))) or seen
+    )
+    runtime_logging.start(logger_type=kind)
+    proxy(default_auto_reply="more").initiate_chat(bot, message="q", max_turns=60, silent=True)
+    runtime_logging.stop()
+    assert [request["messages"] for request in logged_requests(kind)] == [sent["messages"] for sent in server.requests]
+    assert Path(path).stat().st_size < 12 * len("".join(replies))  # stored whole, the requests alone are 30 times
+
+
+@pytest.mark.parametrize(("kind", "path"), [("sqlite", "logs.db"), ("file", "autogen_logs/runtime.log")])
+def test_a_log_of_version_1_is_kept_and_added_to(server, kind, path):
+    Path("autogen_logs").mkdir()
+    Path(path).write_bytes(gzip.decompress((Path(__file__).parent / f"version_1/{Path(path).name}.gz").read_bytes()))
+    runtime_logging.start(logger_type=kind)
+    proxy().initiate_chat(AssistantAgent("bot", "New.", server.model("bot", "three")), message="again", max_turns=1)
+    runtime_logging.stop()
+    contents = [[message["content"] for message in request["messages"]] for request in logged_requests(kind)]
+    assert contents == [["Be brief.", "q"], ["Be brief.", "q", "one", "more"], ["New.", "again"]]
+
+
+def test_rows_carry_their_chats_id_and_deleting_a_recordings_calls_erases_their_text(server):
+    runtime_logging.start()
+    for _ in range(2):
+        proxy().initiate_chat(AssistantAgent("bot", llm_config=server.model("bot", "a")), message="q", max_turns=1)
+    started = [row["chat_id"] for row in rows("events") if row["event_name"] == "chat_started"]
+    assert [row["chat_id"] for row in rows("chat_completions")] == started and len(set(started)) == 2
+    runtime_logging.get_connection().execute("DELETE FROM chat_completions")
+    assert rows("chat_completions") == rows("request_messages") == []

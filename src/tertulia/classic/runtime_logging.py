@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 from tertulia import events
-from tertulia.classic.loggers import BaseLogger, FileLogger, Named, SqliteLogger, timestamp
+from tertulia.classic.loggers import BaseLogger, FileLogger, Named, SqliteLogger, read_file, timestamp
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
 from tertulia.observe.shield import Shield
@@ -15,7 +15,8 @@ from tertulia.secrets import marked, redacted
 from tertulia.tools.calls import arguments_or_text
 
 __all__ = [
-    "BaseLogger", "FileLogger", "SqliteLogger", "get_connection", "log_event", "logging_enabled", "start", "stop",
+    "BaseLogger", "FileLogger", "SqliteLogger", "get_connection", "log_event", "logging_enabled", "read_file",
+    "start", "stop",
 ]  # fmt: skip
 
 _LOGGERS = {"sqlite": SqliteLogger, "file": FileLogger}
@@ -89,7 +90,10 @@ def _hear(event: events.Event) -> None:
 def start(logger: BaseLogger | None = None, logger_type: str = "sqlite", config: Json | None = None) -> str:
     """Begin a recording, in place of any that is running, and give its id.
 
-    "sqlite" writes to `config["dbname"]` (logs.db), "file" to `autogen_logs/<config["filename"]>` (runtime.log).
+    Args:
+        logger: A logger of your own, instead of one of ours.
+        logger_type: "sqlite" or "file".
+        config: "sqlite" writes to its `dbname` (logs.db), and "file" to its `filename` (runtime.log) in autogen_logs.
     """
     global _active
     if logger is None:
@@ -105,6 +109,7 @@ def start(logger: BaseLogger | None = None, logger_type: str = "sqlite", config:
 
 
 def stop() -> None:
+    """End the recording, if one is running."""
     global _active
     with _lock:
         recording, _active = _active, None
@@ -115,10 +120,12 @@ def stop() -> None:
 
 
 def logging_enabled() -> bool:
+    """Whether a recording is running."""
     return _active is not None
 
 
 def get_connection() -> sqlite3.Connection | None:
+    """The database of the running recording, if it has one."""
     return _active.logger.get_connection() if _active else None
 
 
