@@ -48,26 +48,36 @@ class MissingExtra(TertuliaError, ImportError):
 
 
 class AgentNameConflict(TertuliaError):
+    """Several agents have the name that was looked up."""
+
     def __init__(self, message: str = "Several agents have that name. Give each its own.") -> None:
         super().__init__(message)
 
 
 class NoEligibleSpeaker(TertuliaError):
+    """Nobody may speak next. Raised in a selection function, it ends the chat."""
+
     def __init__(self, message: str = "The group's rules leave nobody to speak next.") -> None:
         super().__init__(message)
 
 
 class SenderRequired(TertuliaError):
+    """A reply function is triggered by a name, and `generate_reply` was given no sender."""
+
     def __init__(self, message: str = "A trigger that is a name needs a sender: pass sender=.") -> None:
         super().__init__(message)
 
 
 class InvalidCarryOverType(TertuliaError):
+    """`carryover` is neither text nor a list."""
+
     def __init__(self, message: str = "carryover must be a string or a list.") -> None:
         super().__init__(message)
 
 
 class UndefinedNextAgent(TertuliaError):
+    """`next_agent` was given candidates that are not members of the group."""
+
     def __init__(self, message: str = "The candidates must be members of the group.") -> None:
         super().__init__(message)
 
@@ -82,7 +92,7 @@ InvalidCarryOverTypeError, UndefinedNextAgentError = InvalidCarryOverType, Undef
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Import an optional package, or say how to install it."""
+    """For the core: import an optional package, or say how to install it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -14,6 +14,7 @@ StopReason = Literal[
     "terminated", "exit", "max_turns", "max_round", "max_auto_reply",
     "no_reply", "no_speaker", "stalled", "budget", "cancelled", "refused",
 ]  # fmt: skip
+"""Why a chat ended."""
 
 
 @dataclass(slots=True)
@@ -26,6 +27,8 @@ class Event:
 
 @dataclass(slots=True)
 class AgentCreated(Event):
+    """An agent was built."""
+
     agent: str
     kind: type
     settings: Json  # with no credentials or endpoints
@@ -33,6 +36,8 @@ class AgentCreated(Event):
 
 @dataclass(slots=True)
 class ModelConfigured(Event):
+    """An `OpenAIWrapper` was built, or its settings changed."""
+
     wrapper_id: int
     entries: dict[int, Json]  # the request settings of each entry, by its id
 
@@ -44,12 +49,16 @@ class ChatQueued(Event):
 
 @dataclass(slots=True)
 class ChatStarted(Event):
+    """A chat begins, before its first message."""
+
     sender: str
     recipient: str
 
 
 @dataclass(slots=True)
 class ChatEnded(Event):
+    """Follows every `ChatStarted`, however the chat went."""
+
     sender: str
     recipient: str
     stop_reason: StopReason | None  # None when an error ended it
@@ -58,6 +67,8 @@ class ChatEnded(Event):
 
 @dataclass(slots=True)
 class ReplyStarted(Event):
+    """An agent is asked for its reply."""
+
     agent: str
 
 
@@ -106,6 +117,8 @@ class AutoReplying(Event):
 
 @dataclass(slots=True)
 class InputSkipped(Event):
+    """A person was asked, and pressed Enter alone."""
+
     agent: str
 
 
@@ -135,6 +148,8 @@ class TextEnded(Event):
 
 @dataclass(slots=True)
 class ModelCalled(Event):
+    """A model, or the cache, has answered."""
+
     agent: str
     purpose: str  # "reply", "selection", "summary"...
     request: Json
@@ -147,6 +162,8 @@ class ModelCalled(Event):
 
 @dataclass(slots=True)
 class ModelFailed(Event):
+    """One entry of a config list gave no answer. The next, if there is one, is tried."""
+
     agent: str
     purpose: str
     request: Json
@@ -158,6 +175,8 @@ class ModelFailed(Event):
 
 @dataclass(slots=True)
 class ContextTrimmed(Event):
+    """The oldest messages were left out of a request, to fit the model's window."""
+
     agent: str
     model: str
     dropped: int
@@ -174,6 +193,8 @@ class ToolCalled(Event):
 
 @dataclass(slots=True)
 class ToolStarted(Event):
+    """A function is about to run, with arguments that have been parsed."""
+
     agent: str
     name: str
     arguments: Json
@@ -182,6 +203,8 @@ class ToolStarted(Event):
 
 @dataclass(slots=True)
 class ToolFinished(Event):
+    """A call has its result, or its error as text."""
+
     agent: str
     name: str
     arguments: str
@@ -203,6 +226,8 @@ class CallStatus(Event):
 
 @dataclass(slots=True)
 class CodeStarted(Event):
+    """Blocks in these languages are about to run."""
+
     agent: str
     languages: list[str]
     index: int | None = None  # of the block, where blocks are announced one by one
@@ -210,6 +235,8 @@ class CodeStarted(Event):
 
 @dataclass(slots=True)
 class CodeFinished(Event):
+    """A message's code has run. `files` is what it made or changed."""
+
     agent: str
     exit_code: int
     output: str
@@ -219,6 +246,8 @@ class CodeFinished(Event):
 
 @dataclass(slots=True)
 class SpeakerChosen(Event):
+    """A group's next speaker is known. `detail` says why in words."""
+
     manager: str
     speaker: str
     reason: Literal["rule", "model", "fallback"]
@@ -233,6 +262,7 @@ class Notice(Event):
 
 
 Subscriber = Callable[[Event], object]
+"""A function that gets each event."""
 
 everywhere: list[Subscriber] = []
 """Subscribers that hear the whole process."""
@@ -271,26 +301,26 @@ def subscribe(subscriber: Subscriber, *, tokens: bool = False) -> AbstractContex
 
 
 def muted_if(silent: bool | None) -> AbstractContextManager[object]:
-    """Keep a `with` block off the console. Nothing inside a silent block can lift that."""
+    """For the core: keep a `with` block off the console. Nothing inside a silent block can lift that."""
     now = _audience.get()
     return bound(_audience, now._replace(is_muted=True) if silent else now)
 
 
 def in_chat(chat_id: str) -> AbstractContextManager[object]:
-    """Give the events of a `with` block this chat's id."""
+    """For the core: give the events of a `with` block this chat's id."""
     return bound(_audience, _audience.get()._replace(chat_id=chat_id))
 
 
 def current_chat_id() -> str | None:
-    """The id that events get here."""
+    """For the core: the id that events get here."""
     return _audience.get().chat_id
 
 
 def is_muted() -> bool:
-    """Whether the console is silenced here."""
+    """For the core: whether the console is silenced here."""
     return _audience.get().is_muted
 
 
 def wants_tokens() -> bool:
-    """Whether a subscriber has asked for replies to stream."""
+    """For the core: whether a subscriber has asked for replies to stream."""
     return _audience.get().wants_tokens

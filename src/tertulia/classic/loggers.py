@@ -79,6 +79,7 @@ class _RowLogger(BaseLogger):
     def _has_message(self, digest: str) -> bool: ...
 
     def start(self) -> str:
+        """Gives the id of this recording."""
         self.session_id = super().start()
         return self.session_id
 

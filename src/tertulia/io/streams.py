@@ -18,18 +18,28 @@ def printable(text: str) -> str:
 
 @runtime_checkable
 class OutputStream(Protocol):
-    def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None: ...
+    """Somewhere to show text."""
+
+    def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+        """Show these objects. The arguments are those of Python's `print`."""
 
 
 @runtime_checkable
 class InputStream(Protocol):
-    def input(self, prompt: str = "", *, password: bool = False) -> str: ...
+    """Somewhere to ask a person."""
+
+    def input(self, prompt: str = "", *, password: bool = False) -> str:
+        """Show the prompt and give the answer. With `password`, what is typed is not shown."""
+        ...
 
 
 @runtime_checkable
 class IOStream(InputStream, OutputStream, Protocol):
+    """Where transcripts go and answers come from. Implement `print` and `input` to replace the console."""
+
     @staticmethod
     def get_default() -> "IOStream":
+        """The stream in use here: that of `set_default`, or else the global one."""
         stream = _local.get()
         return _global[0] if stream is None else stream
 
@@ -40,14 +50,18 @@ class IOStream(InputStream, OutputStream, Protocol):
 
     @staticmethod
     def get_global_default() -> "IOStream":
+        """The stream of every thread and task that has none of its own."""
         return _global[0]
 
     @staticmethod
     def set_global_default(stream: "IOStream") -> None:
+        """Replace that stream, for the whole process."""
         _global[0] = stream
 
 
 class IOConsole(IOStream):
+    """Standard output and input."""
+
     def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
         print(*objects, sep=sep, end=end, flush=flush)
 

@@ -23,9 +23,11 @@ class IOWebsockets(IOStream):
         self._closed = require("websockets.exceptions", "websockets").ConnectionClosed
 
     def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+        """Send the objects as one text frame."""
         self.websocket.send(sep.join(map(str, objects)) + end)
 
     def input(self, prompt: str = "", *, password: bool = False) -> str:
+        """Send the prompt, and give the next frame that arrives. Raises EOFError if the client has left."""
         try:
             if prompt:
                 self.websocket.send(prompt)

@@ -39,6 +39,7 @@ class Tracing:
         self._include_text, self._shield = include_text, Shield("Tracing")
 
     def stop(self) -> None:
+        """Make no more spans."""
         with suppress(ValueError):
             events.everywhere.remove(self)
 

@@ -35,13 +35,16 @@ class ScriptedModel:
 
     @property
     def llm_config(self) -> Json:
+        """What to give an agent, so that this script is its model."""
         return {"model": self.name, "served_by": self, "price": 0}
 
     def assert_finished(self) -> None:
+        """Raise `ScriptError` if a reply is left over."""
         if self.replies:
             raise ScriptError(f"{self.name} has {len(self.replies)} replies left, the first being {self.replies[0]!r}.")
 
     async def complete(self, request: Json) -> Json:
+        """For the core: answer a request with the next reply."""
         self.requests.append(request)
         if not self.replies:
             asked = spelled_out(request["messages"][-1]) if "messages" in request else request["prompt"]
@@ -52,6 +55,7 @@ class ScriptedModel:
         return completion(reply(request) if callable(reply) else reply, request, len(self.requests))
 
     async def stream(self, request: Json, on_chunk: OnChunk) -> None:
+        """For the core: the same, a word at a time."""
         for chunk in chunks(await self.complete(request)):
             on_chunk(chunk)
 

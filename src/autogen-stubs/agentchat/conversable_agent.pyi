@@ -1,0 +1,4 @@
+# Made by scripts/stubs.py from the table in autogen.py.
+from tertulia import *
+from tertulia.io import *
+from termcolor import *

@@ -1,0 +1,5 @@
+# Made by scripts/stubs.py from the table in autogen.py.
+from tertulia.io import *
+from . import base as base
+from . import console as console
+from . import websockets as websockets

@@ -1,0 +1,3 @@
+# Made by scripts/stubs.py from the table in autogen.py.
+from tertulia import *
+__version__: str
