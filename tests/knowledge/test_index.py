@@ -20,8 +20,7 @@ from hypothesis import strategies as st
 from tertulia import secrets
 from tertulia.context.tokens import count_token
 from tertulia.errors import ConfigError
-from tertulia.knowledge import DocumentIndex, Embedder, Hit
-from tertulia.knowledge import index as indexing
+from tertulia.knowledge import DocumentIndex, Embedder, Hit, progress, updates
 from tertulia.knowledge.chunks import Chunker
 from tertulia.knowledge.readers import Part
 
@@ -167,9 +166,9 @@ def test_an_interrupted_file_is_taken_up_where_it_stopped(write, counting):
 
 def test_slow_indexing_shows_progress(docs, counting, notices, monkeypatch):
     clock = count(0, 3)
-    monkeypatch.setattr(indexing, "time", type("Slow", (), {"monotonic": lambda: next(clock)}))
+    monkeypatch.setattr(progress, "time", type("Slow", (), {"monotonic": lambda: next(clock)}))
     DocumentIndex(docs, embedder=counting).update()
-    assert notices.progress[0] == "Indexing file 1 of 3: docs/pets.md (0 of 1 chunks)"
+    assert notices.progress[0] == "Indexing file 1 of 3: docs/pets.md"
     assert notices.progress[-1] == "Indexed 3 files, 3 new chunks."
 
 
@@ -221,8 +220,8 @@ def test_a_deleted_store_is_rebuilt_and_a_newer_one_refused(docs, counting):
     shutil.rmtree(".tertulia")
     assert everything(index) == before
     shutil.copytree(".tertulia/knowledge", "later")
-    sqlite3.connect(Path("later", index.store.path.name)).execute("PRAGMA user_version = 2").connection.close()
-    with pytest.raises(ConfigError, match="format 2"):
+    sqlite3.connect(Path("later", index.store.path.name)).execute("PRAGMA user_version = 3").connection.close()
+    with pytest.raises(ConfigError, match="format 3"):
         DocumentIndex(docs, embedder=counting, store="later").update()
 
 
@@ -231,7 +230,7 @@ def test_urls(write, counting, notices, monkeypatch):
     write("site/b.txt", "Stays.")
     site = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="site"))
     threading.Thread(target=site.serve_forever, args=(0.005,), daemon=True).start()
-    monkeypatch.setattr(indexing, "_URL_SECONDS", 0)
+    monkeypatch.setattr(updates, "_URL_SECONDS", 0)
     url = f"http://127.0.0.1:{site.server_port}"
     index = DocumentIndex([f"{url}/index.html?token=canary", f"{url}/b.txt"], embedder=counting)
     _, (source, place, text) = everything(index)

@@ -16,8 +16,7 @@ from tertulia.context.tokens import count_token, get_max_token_limit
 from tertulia.errors import ConfigError
 from tertulia.knowledge.embedder import DEFAULT
 from tertulia.knowledge.index import DocumentIndex
-from tertulia.knowledge.store import Hit
-from tertulia.knowledge.vectordb import as_hit, as_result, id_of
+from tertulia.knowledge.store import Hit, Hits
 from tertulia.messages import TERMINATE, Json, as_dict, calls_in, origin_of, plain, text_of
 from tertulia.sandbox.blocks import EXTENSIONS, runnable_blocks
 
@@ -43,7 +42,10 @@ _KEYS = {
 
 
 class RetrieveAssistantAgent(AssistantAgent):
-    """An assistant for a `RetrieveUserProxyAgent`, whose messages say how to answer."""
+    """An assistant for a `RetrieveUserProxyAgent`, whose messages say how to answer.
+
+    Its arguments are those of `AssistantAgent`.
+    """
 
     DEFAULT_DESCRIPTION = "An assistant that answers from passages of the user's documents, and cites them."
     DEFAULT_SYSTEM_MESSAGE = "You answer from the user's documents, and make nothing up."
@@ -53,7 +55,15 @@ class RetrieveAssistantAgent(AssistantAgent):
 
 
 class RetrieveUserProxyAgent(UserProxyAgent):
-    """Sends each question with passages from `retrieve_config["docs_path"]`, and further ones on UPDATE CONTEXT."""
+    """Sends each question with passages from `retrieve_config["docs_path"]`, and further ones on UPDATE CONTEXT.
+
+    Args:
+        name: The agent's name.
+        human_input_mode: When a person is asked, as for `UserProxyAgent`.
+        is_termination_msg: Says which message ends the chat. By default, one with no code and no UPDATE CONTEXT.
+        retrieve_config: What to search and how. The manual's page on retrieval lists the keys.
+        **kwargs: As for `UserProxyAgent`.
+    """
 
     def __init__(
         self,
@@ -73,6 +83,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         self.n_results: int = config.get("n_results", 20)
         self.problem = self._search_string = ""
         self._results: Any = []
+        self._caveats: list[str] = []  # of the latest search
         self._shown: list[str] = []  # the passages that this question has had
         self._updates = self._turn_start = 0
         self.citations: list[str] = []
@@ -81,6 +92,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
 
     @cached_property
     def index(self) -> DocumentIndex:
+        """The index that `retrieve_config` gives or describes."""
         config = self._retrieve_config
         store = config.get("vector_db", "chroma")
         index: DocumentIndex = config.get("index") or DocumentIndex(
@@ -97,25 +109,44 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         )
         return index
 
-    async def _retrieve_docs(self, problem: str, n_results: int = 20, search_string: str = "") -> None:
-        """Fill `_results` with one list of `(document, distance)`. Override it to search some other way."""
-        hits = await self.index._search(problem, n_results, search_string)
+    def retrieve_docs(self, problem: str, n_results: int = 20, search_string: str = "") -> None:
+        """Fill `_results` with one list of `(document, distance)`. Override it to search some other way.
+
+        Args:
+            problem: The question.
+            n_results: The most passages to find.
+            search_string: Keep only the passages that hold this exact text.
+        """
+        self._keep_results(self.index.search(problem, n_results, search_string))
+
+    async def a_retrieve_docs(self, problem: str, n_results: int = 20, search_string: str = "") -> None:
+        """The async form of `retrieve_docs`."""
+        self._keep_results(await self.index.a_search(problem, n_results, search_string))
+
+    def _keep_results(self, hits: Hits) -> None:
         threshold = self._retrieve_config.get("distance_threshold", -1)
-        self._results = [[as_result(hit) for hit in hits if threshold < 0 or hit.distance < threshold]]
+        self._results = [
+            [(hit.as_document(), hit.distance) for hit in hits if threshold < 0 or hit.distance < threshold]
+        ]
+        self._caveats = hits.caveats
 
-    retrieve_docs, a_retrieve_docs = _bridge.twins(_retrieve_docs)
+    @staticmethod
+    @_bridge.callback
+    async def message_generator(sender: Any, recipient: Any, context: Json) -> Any:
+        """The question with its passages, for `initiate_chat(..., message=proxy.message_generator, problem=...)`.
 
-    async def _message_generator(sender: Any, recipient: Any, context: Json) -> Any:
-        """For `initiate_chat(..., message=proxy.message_generator, problem=...)`."""
+        Args:
+            sender: The proxy.
+            recipient: Not used.
+            context: `problem`, and optionally `n_results` and `search_string`.
+        """
         if not isinstance(sender, RetrieveUserProxyAgent) or not str(context.get("problem") or "").strip():
             raise ConfigError('message_generator needs a RetrieveUserProxyAgent as the sender, and problem="...".')
-        return await sender._generate_init_message(**context)
+        return await sender._opening_message(context.get("message"), context)
 
-    message_generator = staticmethod(_bridge.twins(_message_generator)[0])
-
-    async def _generate_init_message(self, message: Any = None, n_results: int | None = None, **context: Any) -> Any:
+    async def _opening_message(self, message: Json | str | None, context: Json) -> Json | str:
         """The question with its passages. Only a plain `initiate_chat(message=...)` is sent as it is."""
-        chat, problem = current_chat(), context.get("problem")
+        chat, problem, n_results = current_chat(), context.get("problem"), context.get("n_results")
         is_plain = chat is not None and chat.sender is self and chat.user is not self and n_results is None
         if problem is not None or message is None or not is_plain:
             if problem is None:
@@ -127,24 +158,25 @@ class RetrieveUserProxyAgent(UserProxyAgent):
             message = self._prompt(await self._next_passages(self.problem))
         return await super()._opening_message(message, context)
 
-    generate_init_message, a_generate_init_message = _bridge.twins(_generate_init_message)
-
     async def _look_up(self, query: str) -> list[Hit]:
         """The best passages that this question has not had."""
-        arguments = {"problem": query, "n_results": self.n_results + len(self._shown)}
+        arguments: Json = {"problem": query, "n_results": self.n_results + len(self._shown)}
         arguments |= {"search_string": self._search_string} if self._search_string else {}
 
         async def search() -> Json:
-            await _bridge.route(self, "retrieve_docs", *arguments.values())
+            await _bridge.through(self).a_retrieve_docs(*arguments.values())
             found = self._results
             if isinstance(found, dict):  # what overrides written for Chroma give
                 pairs = zip(found["ids"][0], found["documents"][0], strict=True)
                 found = [[({"id": id, "content": text}, 0) for id, text in pairs]]
-            hits = (as_hit(*pair) for pair in (found[0] if found else ()))
-            return {"hits": [list(hit) for hit in hits if id_of(hit) not in self._shown][: self.n_results]}
+            hits = (Hit.from_document(*pair) for pair in (found[0] if found else ()))
+            unseen = [list(hit) for hit in hits if hit.id not in self._shown]
+            return {"hits": unseen[: self.n_results], "caveats": self._caveats}
 
         effect = effects.Effect("tool", self.name, {"name": "retrieve_docs", "arguments": arguments}, idempotent=True)
-        return [Hit(*row) for row in (await effects.perform(effect, search))["hits"]]
+        result = await effects.perform(effect, search)
+        self._caveats = result.get("caveats", [])
+        return [Hit(*row) for row in result["hits"]]
 
     async def _next_passages(self, query: str) -> str:
         config, passages = self._retrieve_config, list[str]()
@@ -156,7 +188,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
             if room < 0 and passages:
                 break
             passages.append(hit.quoted())
-            self._shown.append(id_of(hit))
+            self._shown.append(hit.id)
             self.citations.append(hit.citation)
         return "\n\n".join(passages)
 
@@ -165,7 +197,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         self._updates = self._updates if has_more else MOST_UPDATES
         if self.customized_prompt:
             return self.customized_prompt.format(input_question=self.problem, input_context=passages)
-        rules = [_TASKS[self._task], _CITE, _ASK_FOR_MORE if has_more else _NO_MORE]
+        rules = [_TASKS[self._task], _CITE, _ASK_FOR_MORE if has_more else _NO_MORE, *self._caveats]
         rules += [f"Begin your answer with: {self.customized_answer_prefix}"] if self.customized_answer_prefix else []
         return f"{' '.join(rules)}\n\n{passages or 'No passage was found.'}\n\nQuestion: {self.problem}"
 
@@ -184,7 +216,10 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         has_code = "py" in languages and self._code_execution_config is not False
         return not (has_code or calls_in(message) or self._wants_more(message))
 
-    async def _ask_again(self, messages: Any = None, sender: Any = None, config: Any = None) -> MaybeReply:
+    @_bridge.callback
+    async def _generate_retrieve_user_reply(
+        self, messages: Any = None, sender: Any = None, config: Any = None
+    ) -> MaybeReply:
         """Answer UPDATE CONTEXT with the question and further passages, in place of the exchange so far."""
         messages = (
             [as_dict(messages)] if isinstance(messages, str | dict) else messages_to_answer(self, messages, sender)
@@ -210,9 +245,8 @@ class RetrieveUserProxyAgent(UserProxyAgent):
                 del history[max(0, len(history) - count) if self._turn_start else 0 :]
         return True, self._prompt(passages)
 
-    _generate_retrieve_user_reply = _bridge.twins(_ask_again)[0]
-
     def run_code(self, code: str, **kwargs: Any) -> tuple[int, str, str | None]:
+        """As for any agent, except that shell blocks are declined."""
         if EXTENSIONS.get(str(kwargs.get("lang")).lower()) == "sh":
             return 0, "The shell block was not run. Use Python, and the packages that are installed.", None
         return super().run_code(code, **kwargs)

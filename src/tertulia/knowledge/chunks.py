@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import mode
 from typing import NamedTuple
 
@@ -20,18 +21,23 @@ class _Piece(NamedTuple):
     line: int
     tokens: int
     gap: int  # how good a place it is to cut, just before this piece
-    heading: str
-    heading_line: int
+    section: str  # its heading
+    section_line: int
+    heading: str  # what a chunk that starts here needs above it: that heading, and a table's header row
 
 
 @dataclass
 class Chunker:
+    """Cuts a part into chunks of at most `size` tokens, as `count` counts them."""
+
     size: int
     count: Callable[[str], int]
     by_line: bool = False
     split: Callable[[str], list[str]] | None = None  # the user's own way, whose pieces are kept as they are
 
     def __call__(self, part: Part) -> Iterator[Chunk]:
+        if part.kind == "unreadable":
+            return
         if self.split:
             yield from _located(part, self.split(part.text))
             return
@@ -64,25 +70,35 @@ class Chunker:
 
     def _pieces(self, part: Part) -> Iterator[_Piece]:
         lines = part.text.split("\n")
-        headings = _header_row(lines) if part.kind == "table" else {} if part.kind == "code" else _headings(lines)
-        heading, heading_line, room = "", 0, self.size
+        headings = (
+            _header_row(lines) if part.kind == "table" else {} if part.kind in ("code", "sheet") else _headings(lines)
+        )
+        tables = {} if part.kind in ("code", "table") else _markdown_headers(lines)
+        section, section_line, header, heading, room = "", 0, "", "", self.size
         for number, line in enumerate(lines, 1):
             gap = _PARAGRAPH if number > 1 and line.strip() and not lines[number - 2].strip() else _LINE
             if part.kind == "code" and gap == _PARAGRAPH and not line[0].isspace():
                 gap += 1 if re.match(r"(async )?(def|class|func|function|fn) |@", line) else 0
             if number in headings:
-                heading = next(self._fitted(headings[number], self.size // 3, gap))[0].strip()
-                heading_line, room = number, self.size - self._tokens(heading)
+                section, section_line = self._shortened(headings[number], self.size // 3), number
                 gap = gap if part.kind == "table" else _SECTION
+            if number in headings or tables.get(number, "") != header:
+                header = tables.get(number, "")
+                header_row = self._shortened(header, self.size * 2 // 3 - self._tokens(section))
+                heading = "\n".join(filter(None, (section, header_row)))
+                room = self.size - self._tokens(heading)
             for text, tokens, before in self._fitted(f"{line}\n", room, gap):
-                yield _Piece(text, number, tokens, before, heading, heading_line)
+                yield _Piece(text, number, tokens, before, section, section_line, heading)
+
+    def _shortened(self, text: str, room: int) -> str:
+        return next(self._fitted(text, room, _WORD))[0].strip()
 
     def _fitted(self, text: str, room: int, gap: int) -> Iterator[tuple[str, int, int]]:
         """A line whole if it fits; else its sentences, and those that are still too long in halves."""
         if (tokens := self._tokens(text)) <= room or len(text) < 2:
             yield text, tokens, gap
             return
-        pieces, between = [piece for piece in re.split(r"(?<=[.!?] )|(?<=[。！？])", text) if piece], _SENTENCE
+        pieces, between = [piece for piece in re.split(r"(?<=[.!?؟۔।։።|] )|(?<=[。！？])", text) if piece], _SENTENCE
         if len(pieces) == 1:
             middle = text.rfind(" ", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
             pieces, between = [text[:middle], text[middle:]], _WORD
@@ -92,23 +108,44 @@ class Chunker:
 
 def _is_body(piece: _Piece) -> bool:
     """Whether a section has had any text by this piece: a heading alone makes no chunk."""
-    return not piece.heading_line or piece.line > piece.heading_line + 1
+    return not piece.section_line or piece.line > piece.section_line + 1
 
 
 def _chunk(part: Part, pieces: list[_Piece]) -> Iterator[Chunk]:
     if filled := [piece for piece in pieces if piece.text.strip()]:
         first = filled[0]
         text = re.sub(r"\A\s*\n", "", "".join(piece.text for piece in pieces)).rstrip()
-        place = _place(part, first.line, filled[-1].line, filled[-1].heading, text)
+        place = _place(part, first.line, filled[-1].line, filled[-1].section, text)
         yield Chunk(place, text, "" if text.lstrip().startswith(first.heading) else first.heading)
 
 
-def _place(part: Part, first: int, last: int, heading: str = "", text: str = "") -> str:
+def _place(part: Part, first: int, last: int, section: str = "", text: str = "") -> str:
     if part.kind == "page":
-        return f"page {part.page}"
+        return part.label
     if part.kind == "converted":
-        return f'section "{heading.strip("#* ¶")}"' if heading else f'from "{" ".join(text.split()[:5])[:50]}"'
-    return f"line {first}" if first == last else f"lines {first}-{last}"
+        within = f'section "{section.strip("#* ¶")}"' if section else f'from "{" ".join(text.split()[:5])[:50]}"'
+    elif part.kind == "sheet":
+        within = _span("row", part.rows[first - 1], part.rows[last - 1])
+    else:
+        within = _span("line", first, last)
+    return f"{part.label}, {within}" if part.label else within
+
+
+def _span(unit: str, first: int, last: int) -> str:
+    return f"{unit} {first}" if first == last else f"{unit}s {first}-{last}"
+
+
+def _markdown_headers(lines: list[str]) -> dict[int, str]:
+    """For each line below the header of a Markdown table, that header."""
+    found, header = {}, ""
+    for number, (before, line) in enumerate(pairwise(["", *lines]), 1):
+        if not line.startswith("|"):
+            header = ""
+        elif before.startswith("|") and "-" in line and not line.strip("|:- "):
+            header = before
+        if header:
+            found[number] = header
+    return found
 
 
 def _headings(lines: list[str]) -> dict[int, str]:
@@ -143,4 +180,5 @@ def _located(part: Part, texts: list[str]) -> Iterator[Chunk]:
         if start >= 0:
             position, line = start, line + part.text.count("\n", position, start)
         is_known = part.kind == "page" or (start >= 0 and part.kind != "converted")
-        yield Chunk(_place(part, line, line + text.strip().count("\n")) if is_known else f"part {number}", text)
+        unknown = ", ".join(filter(None, (part.label, f"part {number}")))
+        yield Chunk(_place(part, line, line + text.strip().count("\n")) if is_known else unknown, text)

@@ -1,75 +1,55 @@
 """`DocumentIndex`: files, folders and URLs, kept in step with a store and searched."""
 
-import hashlib
 import os
 import re
-import threading
-import time
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from tertulia import _bridge, events, secrets
+from tertulia import _bridge, events
 from tertulia.errors import ConfigError
-from tertulia.knowledge import sources
+from tertulia.knowledge import readers, sources
 from tertulia.knowledge.chunks import Chunker
-from tertulia.knowledge.embedder import DEFAULT, Embedder, name_of
-from tertulia.knowledge.readers import Unreadable
-from tertulia.knowledge.sources import Source
-from tertulia.knowledge.sqlite import open_store
-from tertulia.knowledge.store import Chunk, Hit, Store
-from tertulia.knowledge.vectordb import ClassicStore, VectorDB
+from tertulia.knowledge.embedder import DEFAULT, FORMER_DEFAULT, Embedder, is_former_default, name_of
+from tertulia.knowledge.progress import Progress
+from tertulia.knowledge.sqlite import SqliteStore, open_store
+from tertulia.knowledge.store import EMBEDDER, Hits, Store
+from tertulia.knowledge.updates import IndexState, Report, Update, digest
 from tertulia.tools import idempotent
+
+if TYPE_CHECKING:
+    from tertulia.classic.vectordb import VectorDB
 
 Docs = str | os.PathLike[str] | Collection[str | os.PathLike[str]]
 
-_READING = 1  # goes up when readers or chunking change, so that files are read again
-_EMBEDDER = ":embedder"  # a source with no chunks, whose stamp is the embedder's fingerprint
-_BATCH = 32
-_SAVE_SECONDS = 15
-_URL_SECONDS = 300
+_READING = 2  # goes up when readers or chunking change, so that files are read again
 
-
-@dataclass
-class Report:
-    """What one update did."""
-
-    indexed: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)
-    """The reason for each file that is left out."""
-    embedded: int = 0
-    """How many chunks needed a new vector."""
-
-
-@dataclass
-class _Shared:
-    """What a process knows of an index, however many agents are built on it."""
-
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    unreadable: dict[str, tuple[str, str]] = field(default_factory=dict)  # the stamp that failed, and why
-    told: set[str] = field(default_factory=set)
-    fetched: dict[str, float] = field(default_factory=dict)
-    is_fresh: bool = True
-
-
-_shared: dict[object, _Shared] = {}
-_bridge.after_fork(_shared.clear)
+_states: dict[object, IndexState] = {}
+_bridge.after_fork(_states.clear)
 
 
 class DocumentIndex:
-    """Searches `docs` by meaning and by keyword. Making one does no work; each search first catches up with the files.
+    """Searches documents by meaning and by keyword. Making one does no work; each search first catches up with them.
 
-    `store` is a folder for the built-in store, a `Store`, or a classic vector database. With no `docs`, what is
-    already stored under `name` is searched as it is. `reread` reads every file once more in this process.
+    Args:
+        docs: A file, a folder, a URL or a list of them. With None, what is stored under `name` is searched as it is.
+        store: A folder for the built-in store, a `Store` of your own, or a classic vector database.
+        name: The start of the built-in store's file name, or a vector database's collection.
+        embedder: An `Embedder`, or the model to make one of.
+        types: The extensions to take from folders. By default, all that can be read.
+        recursive: Whether to look in subfolders.
+        chunk_tokens: The most tokens in a chunk, if it should be less than the embedder's window.
+        by_line: Make a chunk of each line.
+        split: Your own function from a text to its chunks, which are kept as they are.
+        reread: Read every file once more in this process, even if it has not changed.
     """
 
     def __init__(
         self,
         docs: Docs | None = None,
         *,
-        store: Store | VectorDB | str | os.PathLike[str] = ".tertulia/knowledge",
+        store: "Store | VectorDB | str | os.PathLike[str]" = ".tertulia/knowledge",
         name: str = "autogen-docs",
         embedder: Embedder | str | Callable[[list[str]], Any] = DEFAULT,
         types: Iterable[str] | None = None,
@@ -79,194 +59,144 @@ class DocumentIndex:
         split: Callable[[str], list[str]] | None = None,
         reread: bool = False,
     ) -> None:
+        if chunk_tokens is not None and chunk_tokens < 8:
+            raise ConfigError(f"A chunk needs room for at least 8 tokens, not {chunk_tokens}.")
         self.docs = None if docs is None else sources.locations(docs)
         self.embedder = embedder if isinstance(embedder, Embedder) else Embedder(embedder)
         self._types = None if types is None else sources.extensions(types)
-        self._recursive, self._reread = recursive, reread
-        if chunk_tokens is not None and chunk_tokens < 8:
-            raise ConfigError(f"A chunk needs room for at least 8 tokens, not {chunk_tokens}.")
-        size = min(int(chunk_tokens or self.embedder.window), self.embedder.window - 2)  # a model adds two of its own
-        code = getattr(split, "__code__", None)
-        splitting = code and (code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, str | int)])
-        self._recipe = _digest(_READING, size, by_line, split and name_of(split), splitting)
-        # Other documents or settings get a file of their own, so that two indexes never undo each other's work.
-        key = _digest(self.docs, self._types, recursive, size, by_line, split and name_of(split), self.embedder.name)
+        self._recursive, self._reread, self._name = recursive, reread, name
+        self._embeds = True  # a classic vector database does that itself
+        self._folder: Path | None = None
+        self._path: Path | None = None
         if isinstance(store, str | os.PathLike):
-            folder, stem = Path(store).expanduser().resolve(), re.sub(r"[^\w-]", "_", name)
-            store = open_store(path := folder / f"{stem}.{key}.db" if self.docs is not None else _newest(folder, stem))
-            key = str(path)
-        elif not isinstance(store, Store):
-            if not hasattr(store, "retrieve_docs"):
-                raise ConfigError(f"{store!r} is no store. Give a folder, or an object with the methods of Store.")
-            store, self.embedder = ClassicStore(store, name), Embedder(lambda texts: [[1]] * len(texts))
-        self.store: Store = store
-        self._key, self._chunker = key, Chunker(size, self.embedder.count, by_line, split)
+            self._folder = Path(store).expanduser().resolve()
+        elif isinstance(store, Store):
+            self._own_store = store
+        else:
+            from tertulia.classic.vectordb import ClassicStore
 
-    async def _search(self, query: str, limit: int = 5, containing: str = "") -> list[Hit]:
-        """The best chunks first. With `containing`, only those that hold that exact text."""
+            self._own_store, self._embeds = ClassicStore(store, name), False
+            self.embedder = Embedder(lambda texts: [[1]] * len(texts))
+        size = min(int(chunk_tokens or self.embedder.window), self.embedder.window - 2)  # a model adds two of its own
+        self._chunker = Chunker(size, self.embedder.count, by_line, split)
+
+    @property
+    def store(self) -> Store:
+        """Where the chunks are kept."""
+        if self._folder is None:
+            return self._own_store
+        self._path = self._path or self._find_file(self._folder)
+        return open_store(self._path)
+
+    def search(self, query: str, limit: int = 5, containing: str = "") -> Hits:
+        """The best passages first.
+
+        Args:
+            query: A question or some words, in any language.
+            limit: The most passages to return.
+            containing: Keep only the passages that hold this exact text.
+
+        Returns:
+            A list of `Hit`. Its `partial` is true while a large set of documents is still being embedded.
+        """
         if limit < 1:
             raise ValueError(f"The number of results must be at least 1, not {limit}.")
-        query = query.encode(errors="replace").decode()
-        await self._update()
-        hits: list[Hit] = await _bridge.call(
-            lambda: self.store.search(query, self.embedder.embed([query])[0], limit, containing)
-        )
+        return self._search(query.encode(errors="replace").decode(), limit, containing)
+
+    async def a_search(self, query: str, limit: int = 5, containing: str = "") -> Hits:
+        """The async form of `search`."""
+        hits: Hits = await _bridge.a_run(_bridge.call(self.search, query, limit, containing))
         return hits
 
-    search, a_search = _bridge.twins(_search)
-
-    async def _update(self) -> Report:
-        """Index what is new or changed, and drop what is gone."""
-        report: Report = await _bridge.call(self._catch_up)
+    def update(self) -> Report:
+        """Index what is new or changed, drop what is gone, and wait until every chunk is embedded."""
+        progress, store = Progress(), self.store
+        report = self._read_documents(progress)
+        if isinstance(store, SqliteStore):
+            report.embedded += self._state().backlog.finish(store, self.embedder, progress)
+        if progress.has_reported:
+            events.emit(events.Notice(f"Indexed {len(report.indexed)} files, {report.embedded} new chunks."))
         return report
 
-    update, a_update = _bridge.twins(_update)
+    async def a_update(self) -> Report:
+        """The async form of `update`."""
+        report: Report = await _bridge.a_run(_bridge.call(self.update))
+        return report
 
     def as_tool(self, limit: int = 5) -> Callable[[str], str]:
-        """A function for `register_function`."""
+        """A function called `search_documents`, for `register_function`.
+
+        Args:
+            limit: The most passages in one result.
+        """
 
         @idempotent
         def search_documents(query: Annotated[str, "A question, or the words to look for"]) -> str:
             """Search the user's documents. Each passage comes under a [file, place] label: cite those you use."""
-            return "\n\n".join(hit.quoted() for hit in self.search(query, limit)) or "Nothing was found."
+            hits = self.search(query, limit)
+            passages = [hit.quoted() for hit in hits] or ["Nothing was found."]
+            return "\n\n".join([*passages, *hits.caveats])
 
         return search_documents
 
-    def _catch_up(self) -> Report:
-        shared = _shared.setdefault(self._key, _Shared())
-        with shared.lock:
-            update = _Update(self, shared)
+    def _search(self, query: str, limit: int, containing: str) -> Hits:
+        progress, store, pending = Progress(), self.store, 0
+        self._read_documents(progress)
+        if isinstance(store, SqliteStore):
+            self._state().backlog.prepare(store, self.embedder, progress, query, containing)
+            pending = store.pending_count()
+        hits = Hits(store.search(query, self.embedder.embed([query])[0], limit, containing), pending)
+        if hits.partial:
+            events.emit(events.Notice(f"Results are partial: {pending:,} chunks can so far be found by keyword only."))
+        return hits
+
+    def _read_documents(self, progress: Progress) -> Report:
+        store, state = self.store, self._state()
+        with state.lock:
+            if self.docs is None and self._folder is None and self._embeds:
+                self._keep_former_default(store)
+            update = Update(store, self.embedder, self._chunker, self._recipe(), self._reread, state, progress)
+            if self._embeds:
+                update.check_embedder(has_documents=self.docs is not None)
             if self.docs is not None:
-                update.run(sources.find(self.docs, self._types, self._recursive))
+                update.read(sources.find(self.docs, self._types, self._recursive))
+                update.check_not_empty(self.docs)
             return update.report
 
+    def _keep_former_default(self, store: Store) -> None:
+        """A user's store cannot list its chunks, so without the documents its vectors have to stay."""
+        if self.embedder.is_default and is_former_default(store.stamps().get(EMBEDDER, "")):
+            self.embedder = Embedder(FORMER_DEFAULT)
 
-class _Update:
-    def __init__(self, index: DocumentIndex, shared: _Shared) -> None:
-        self.index, self.store, self.shared, self.report = index, index.store, shared, Report()
-        self.stamps = dict(self.store.stamps())
-        self.next_word, self.has_spoken = time.monotonic() + 2, False
-        if not isinstance(self.store, ClassicStore):
-            self._check_embedder(self.stamps.pop(_EMBEDDER, ""))
+    def _state(self) -> IndexState:
+        return _states.setdefault(self._path or self._key(self.embedder.name), IndexState())
 
-    def _check_embedder(self, fingerprint: str) -> None:
-        embedder = self.index.embedder
-        if embedder.matches(fingerprint) or (self.index.docs is None and not fingerprint):
-            return
-        if self.index.docs is None:
-            raise ConfigError("This index was made by another embedder. Use that one, or give the documents again.")
-        if fingerprint:
-            events.emit(events.Notice("The embedder has changed, so the documents are indexed afresh."))
-        while self.stamps:
-            self.store.remove(self.stamps.popitem()[0])
-        self.store.replace(_EMBEDDER, embedder.fingerprint, [], [])
+    def _recipe(self) -> str:
+        size, by_line, split = self._chunker.size, self._chunker.by_line, self._chunker.split
+        code = getattr(split, "__code__", None)
+        splitting = code and (code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, str | int)])
+        return digest(_READING, readers.has_ocr(), size, by_line, split and name_of(split), splitting)
 
-    def run(self, found: dict[str, Source]) -> None:
-        for name in self.stamps.keys() - found.keys():
-            self._remove(name)
-        due = [source for source in found.values() if self._is_due(source)]
-        for number, source in enumerate(due, 1):
-            try:
-                self._index(source, f"file {number} of {len(due)}")
-            except Unreadable as error:
-                self.shared.unreadable[source.name] = self._stamp(source.stamp), str(error)
-                self.report.skipped[source.name] = str(error)
-                if not isinstance(error, sources.Unreachable):
-                    self._remove(source.name)
-        self.shared.is_fresh = False
-        if self.has_spoken:
-            events.emit(events.Notice(f"Indexed {len(self.report.indexed)} files, {self.report.embedded} new chunks."))
-        self._name_the_skipped()
-        if not self.stamps and not any(map(os.path.isdir, self.index.docs or ())):
-            self.shared.fetched.clear()
-            reasons = "; ".join(f"{name} {reason}" for name, reason in self.report.skipped.items())
-            raise ConfigError(f"There is nothing to search: {reasons or 'no documents are given'}.")
-        if not self.stamps:
-            self._tell(f"There is nothing to search in {', '.join(map(secrets.public_url, self.index.docs or ()))}.")
+    def _key(self, embedder_name: str) -> str:
+        """Other documents or settings get a file of their own, so that two indexes never undo each other's work."""
+        size, by_line, split = self._chunker.size, self._chunker.by_line, self._chunker.split
+        return digest(self.docs, self._types, self._recursive, size, by_line, split and name_of(split), embedder_name)
 
-    def _stamp(self, stamp: str) -> str:
-        return f"{self.index._recipe} {stamp}"
-
-    def _is_due(self, source: Source) -> bool:
-        stamp, (failed, reason) = self._stamp(source.stamp), self.shared.unreadable.get(source.name, ("", ""))
-        is_url = sources.is_url(source.location)
-        if source.problem or (is_url and time.monotonic() >= self.shared.fetched.get(source.name, 0)):
-            return True
-        if failed == stamp:
-            self.report.skipped[source.name] = reason
-            return False
-        if is_url:
-            return not self.stamps.get(source.name)
-        return self.stamps.get(source.name) != stamp or (self.index._reread and self.shared.is_fresh)
-
-    def _index(self, source: Source, progress: str) -> None:
-        self.shared.unreadable.pop(source.name, None)
-        if is_url := sources.is_url(source.location):
-            self.shared.fetched[source.name] = time.monotonic() + _URL_SECONDS
-        parts = sources.load(source)
-        stamp = self._stamp(_digest(parts) if is_url else source.stamp)
-        if is_url and self.stamps.get(source.name) == stamp and not self.index._reread:
-            return
-        if blank := [str(part.page) for part in parts if part.page and not part.text.strip()]:
-            self._tell(f"{source.name} has no text on page {', '.join(blank)}: a scan needs OCR first.")
-        chunks = [chunk for part in parts for chunk in self.index._chunker(part)]
-        self._embed(source.name, stamp, chunks, f"Indexing {progress}: {source.name}")
-        self.report.indexed.append(source.name)
-
-    def _embed(self, name: str, stamp: str, chunks: list[Chunk], progress: str) -> None:
-        """A long file is saved as it goes, with no stamp, so that an interruption loses seconds of work."""
-        vectors = dict(self.store.vectors(name))
-        missing = [text for text in dict.fromkeys(chunk.content for chunk in chunks) if text not in vectors]
-
-        def save() -> float:
-            ready = [chunk for chunk in chunks if chunk.content in vectors]
-            earned = stamp if len(ready) == len(chunks) else ""
-            self.store.replace(name, earned, ready, [vectors[chunk.content] for chunk in ready])
-            self.stamps[name] = earned
-            return time.monotonic()
-
-        saved = time.monotonic()
-        try:
-            for start in range(0, len(missing), _BATCH):
-                _bridge.check_cancelled()
-                if time.monotonic() > self.next_word:
-                    events.emit(events.Notice(f"{progress} ({start} of {len(missing)} chunks)"))
-                    self.next_word, self.has_spoken = time.monotonic() + 5, True
-                batch = missing[start : start + _BATCH]
-                vectors.update(zip(batch, self.index.embedder.embed(batch), strict=True))
-                self.report.embedded += len(batch)
-                saved = save() if time.monotonic() > saved + _SAVE_SECONDS else saved
-        finally:
-            save()
-
-    def _remove(self, name: str) -> None:
-        if self.stamps.pop(name, None) is not None:
-            self.store.remove(name)
-            self.report.removed.append(name)
-
-    def _name_the_skipped(self) -> None:
-        others = []
-        for name, reason in self.report.skipped.items():
-            if reason == sources.OTHER_TYPE:
-                others.append(name)
-            else:
-                self._tell(f"{'Kept the last copy of' if name in self.stamps else 'Skipped'} {name}: it {reason}.")
-        if others:
-            more = f" and {len(others) - 10} more" if len(others) > 10 else ""
-            self._tell(f"Skipped files of other types: {', '.join(others[:10])}{more}.")
-
-    def _tell(self, text: str) -> None:
-        """Once in a process, and not at every question."""
-        if text not in self.shared.told:
-            self.shared.told.add(text)
-            events.emit(events.Notice(text))
+    def _find_file(self, folder: Path) -> Path:
+        stem = re.sub(r"[^\w-]", "_", self._name)
+        if self.docs is None:
+            if found := sorted(folder.glob(f"{stem}.*.db"), key=os.path.getmtime):
+                return found[-1]
+            raise ConfigError(f"No documents are given, and {folder} has no index called {stem}. Give docs_path.")
+        path = folder / f"{stem}.{self._key(self.embedder.name)}.db"
+        former = folder / f"{stem}.{self._key(FORMER_DEFAULT)}.db"
+        if self.embedder.is_default and not path.exists() and _is_version_1(former):
+            with suppress(FileNotFoundError):  # another process came first
+                former.rename(path)
+        return path
 
 
-def _digest(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
-
-
-def _newest(folder: Path, stem: str) -> Path:
-    if found := sorted(folder.glob(f"{stem}.*.db"), key=os.path.getmtime):
-        return found[-1]
-    raise ConfigError(f"No documents are given, and {folder} has no index called {stem}. Give docs_path.")
+def _is_version_1(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return int.from_bytes(file.read(64)[60:]) == 1  # SQLite's user_version
+    return False

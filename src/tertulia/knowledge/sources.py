@@ -9,13 +9,16 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tertulia import secrets
-from tertulia.knowledge.readers import MOST_BYTES, TEXT_FORMATS, Part, Unreadable, read
+from tertulia.knowledge.readers import MOST_BYTES, SAVE_AS, TEXT_FORMATS, Part, Unreadable, read
 from tertulia.sandbox.folders import SECRET
 
 _NOT_DOCUMENTS = {"node_modules", "__pycache__", "site-packages"}
+_OFFICE, _OPEN = "application/vnd.openxmlformats-officedocument", "application/vnd.oasis.opendocument"
 _BY_MEDIA_TYPE = {
     "text/html": "html", "application/xhtml+xml": "html", "application/pdf": "pdf", "text/csv": "csv",
-    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    f"{_OFFICE}.wordprocessingml.document": "docx", f"{_OFFICE}.spreadsheetml.sheet": "xlsx",
+    f"{_OFFICE}.presentationml.presentation": "pptx", f"{_OPEN}.text": "odt", f"{_OPEN}.spreadsheet": "ods",
+    f"{_OPEN}.presentation": "odp", "application/epub+zip": "epub", "message/rfc822": "eml",
 }  # fmt: skip
 _TOO_BIG = f"is larger than {MOST_BYTES // 10**6} MB: split it"
 OTHER_TYPE = "is not of a type that is read"
@@ -96,7 +99,8 @@ def _files(root: str, real_root: str, types: Collection[str] | None, recursive: 
             elif os.path.isdir(real) if is_link else entry.is_dir():
                 folders += [(entry.path, real)] if recursive and not is_link else []
             elif types is None:
-                yield entry.path, real, OTHER_TYPE if extension and extension not in TEXT_FORMATS else ""
+                is_document = not extension or extension in TEXT_FORMATS or extension in SAVE_AS
+                yield entry.path, real, "" if is_document else OTHER_TYPE
             elif extension in types:
                 yield entry.path, real, ""
 

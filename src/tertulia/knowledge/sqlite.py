@@ -2,49 +2,41 @@
 
 import json
 import os
-import re
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from tertulia import secrets
 from tertulia.errors import ConfigError
+from tertulia.knowledge import keywords
 from tertulia.knowledge.embedder import numpy
-from tertulia.knowledge.store import Chunk, Hit, Vector
+from tertulia.knowledge.store import EMBEDDER, Chunk, Hit, Vector
 from tertulia.messages import Json
 
-VERSION = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS sources (source TEXT PRIMARY KEY, stamp TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS chunks (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT NOT NULL, place TEXT, content TEXT, vector BLOB);
-CREATE INDEX IF NOT EXISTS chunks_by_source ON chunks (source);
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(
-    content, content=chunks, content_rowid=id, tokenize='porter unicode61');
-CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON chunks BEGIN
-    INSERT INTO words (rowid, content) VALUES (new.id, new.content); END;
-CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON chunks BEGIN
-    INSERT INTO words (words, rowid, content) VALUES ('delete', old.id, old.content); END;
-CREATE TABLE IF NOT EXISTS records (collection TEXT, key TEXT, value TEXT, PRIMARY KEY (collection, key));
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-_FILLER = frozenset(
-    re.findall(
-        r"\w+",
-        "a an and are as at be by can could did do does for from has have how i if in is it its me my of on or s "
-        "should t that the their there this to was we were what when where which who why will with would you your",
-    )
-)
+VERSION = 2
+_MIGRATIONS = [
+    [
+        "CREATE TABLE sources (source TEXT PRIMARY KEY, stamp TEXT NOT NULL)",
+        "CREATE TABLE chunks ("
+        "id INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT NOT NULL, place TEXT, content TEXT, vector BLOB)",
+        "CREATE INDEX chunks_by_source ON chunks (source)",
+        "CREATE TABLE records (collection TEXT, key TEXT, value TEXT, PRIMARY KEY (collection, key))",
+    ],
+    [
+        "DROP TRIGGER IF EXISTS added",  # version 1's keywords were English stems
+        "DROP TRIGGER IF EXISTS removed",
+        "DROP TABLE IF EXISTS words",
+        """CREATE VIRTUAL TABLE terms USING fts5(text, content='', tokenize="ascii tokenchars '_'")""",
+        "INSERT INTO terms (rowid, text) SELECT id, terms_of(content) FROM chunks",
+        "CREATE INDEX chunks_pending ON chunks (id) WHERE vector IS NULL",
+    ],
+]
 _CANDIDATES = 100  # from each of the two searches
-_MOST_TERMS = 32
-_MOST_POSTINGS = 6000  # BM25 costs time for each chunk that has a word, and the commonest words tell the least
+_KEYWORD_WEIGHT = 0.75  # beside the cosine's 1
 
 _opening = threading.Lock()
 
@@ -61,22 +53,23 @@ def _shared(path: Path, pid: int) -> "SqliteStore":
 
 
 class SqliteStore:
-    """A `Store` for chunks and a `Shelf` for records. Threads and processes may share the file."""
+    """A `Store` for chunks and a `Shelf` for records. Threads and processes may share the file.
+
+    Unlike other stores, it takes chunks ahead of their vectors. Those are pending, and found by keyword only.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
-        self._loaded: object = None  # the state of the file that the two arrays reflect
-        self._ids: Any = ()
-        self._matrix: Any = None
+        self._vectors = _LoadedVectors()
 
     @contextmanager
-    def _transaction(self, kind: str = "") -> Iterator[sqlite3.Connection]:
+    def _transaction(self, kind: str = "", create: bool = True) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
-                if self._db is None or not self.path.exists():
-                    self._db, self._loaded, self._ids = self._connect(), None, ()
+                if self._db is None or (create and not self.path.exists()):
+                    self._db, self._vectors = self._connect(), _LoadedVectors()
                 with self._db:
                     self._db.execute(f"BEGIN {kind}")
                     yield self._db
@@ -90,13 +83,22 @@ class SqliteStore:
             self.path.touch(0o600)
         secrets.hide(self.path)
         db = sqlite3.connect(self.path, timeout=60, isolation_level=None, check_same_thread=False)
+        db.create_function("terms_of", 1, keywords.terms, deterministic=True)
         db.execute("PRAGMA secure_delete = ON")  # what is forgotten leaves the file too
-        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if self._version(db) < VERSION:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                for statements in _MIGRATIONS[self._version(db) :]:  # another process may have come first
+                    for statement in statements:
+                        db.execute(statement)
+                db.execute(f"PRAGMA user_version = {VERSION}")
+        return db
+
+    def _version(self, db: sqlite3.Connection) -> int:
+        version: int = db.execute("PRAGMA user_version").fetchone()[0]
         if version > VERSION:
             raise ConfigError(f"{self.path} has format {version}, and this Tertulia reads {VERSION}. Upgrade it.")
-        if not version:
-            db.executescript(_SCHEMA)
-        return db
+        return version
 
     def stamps(self) -> dict[str, str]:
         with self._transaction() as db:
@@ -105,63 +107,75 @@ class SqliteStore:
     def vectors(self, source: str) -> dict[str, Vector]:
         np = numpy()
         with self._transaction() as db:
-            rows = db.execute("SELECT content, vector FROM chunks WHERE source = ?", (source,))
+            rows = db.execute("SELECT content, vector FROM chunks WHERE source = ? AND vector NOT NULL", (source,))
             return {content: np.frombuffer(vector, "<f4") for content, vector in rows}
 
-    def replace(self, source: str, stamp: str, chunks: Sequence[Chunk], vectors: Sequence[Vector]) -> None:
-        rows = ((source, c.place, c.content, v.astype("<f4").tobytes()) for c, v in zip(chunks, vectors, strict=True))
+    def replace(self, source: str, stamp: str, chunks: Sequence[Chunk], vectors: Sequence[Vector | None]) -> None:
+        rows = ((source, c.place, c.content, _blob(vector)) for c, vector in zip(chunks, vectors, strict=True))
         with self._transaction("IMMEDIATE") as db:
-            db.execute("DELETE FROM chunks WHERE source = ?", (source,))
+            _delete_chunks(db, source)
             db.executemany("INSERT INTO chunks (source, place, content, vector) VALUES (?, ?, ?, ?)", rows)
+            db.execute(
+                "INSERT INTO terms (rowid, text) SELECT id, terms_of(content) FROM chunks WHERE source = ?", (source,)
+            )
             db.execute("REPLACE INTO sources VALUES (?, ?)", (source, stamp))
 
     def remove(self, source: str) -> None:
         with self._transaction("IMMEDIATE") as db:
-            db.execute("DELETE FROM chunks WHERE source = ?", (source,))
+            _delete_chunks(db, source)
             db.execute("DELETE FROM sources WHERE source = ?", (source,))
 
-    def search(self, query: str, vector: Vector, limit: int, containing: str = "") -> list[Hit]:
-        """Rank by the sum of closeness and BM25, each scaled to at most 1 among the candidates."""
-        np, pool = numpy(), max(limit, _CANDIDATES)
+    def change_embedder(self, fingerprint: str) -> None:
+        """Make every chunk pending, for the embedder that has this fingerprint."""
+        with self._transaction("IMMEDIATE") as db:
+            db.execute("UPDATE chunks SET vector = NULL")
+            db.execute("REPLACE INTO sources VALUES (?, ?)", (EMBEDDER, fingerprint))
+
+    def pending_count(self) -> int:
+        with self._transaction(create=False) as db:
+            return int(db.execute("SELECT count(*) FROM chunks WHERE vector IS NULL").fetchone()[0])
+
+    def pending(self, limit: int) -> dict[int, str]:
+        """The oldest pending chunks' content, by id."""
+        with self._transaction(create=False) as db:
+            return dict(db.execute("SELECT id, content FROM chunks WHERE vector IS NULL ORDER BY id LIMIT ?", (limit,)))
+
+    def pending_matches(self, query: str, limit: int, containing: str) -> dict[int, str]:
+        """As `pending`, but those among the query's best matches by keyword."""
         with self._transaction() as db:
-            self._load(db)
-            if not len(self._ids):
-                return []
-            closeness, near = np.einsum("ij,j->i", self._matrix, vector), np.arange(len(self._ids))
-            if containing:
-                having = db.execute("SELECT id FROM chunks WHERE instr(content, ?)", (containing,))
-                near = np.searchsorted(self._ids, [id for (id,) in having])
-            if len(near) > pool:
-                near = near[np.argpartition(-closeness[near], pool)[:pool]]
-            if not len(near):
-                return []
-            keyword = _keyword_scores(db, query, pool, containing)
-            rows = np.union1d(near, np.searchsorted(self._ids, list(keyword)))
-            floor, ids = closeness[near].min(), self._ids[rows].tolist()
-            score = np.maximum(closeness[rows] - floor, 0) / max(closeness[near].max() - floor, 1e-6)
-            score += np.array([keyword.get(id, 0) for id in ids])
+            self._vectors.load(db)
+            ids = keywords.scores(db, query, self._vectors.chunk_count, limit, containing)
+            select = "SELECT id, content FROM chunks WHERE id = ? AND vector IS NULL"
+            return {id: content for match in ids for id, content in db.execute(select, (match,))}
+
+    def add_vectors(self, rows: Mapping[int, tuple[str, Vector]], is_ours: Callable[[str], bool]) -> bool:
+        """Store each chunk's vector, given with its content. False if the file has gone, or changed its embedder."""
+        with self._lock:
+            if not self.path.exists():
+                return False
+            with self._transaction("IMMEDIATE", create=False) as db:
+                if not is_ours(_fingerprint(db)):
+                    return False
+                update = "UPDATE chunks SET vector = ? WHERE id = ? AND content = ? AND vector IS NULL"
+                db.executemany(update, ((_blob(vector), id, content) for id, (content, vector) in rows.items()))
+                return True
+
+    def search(self, query: str, vector: Vector, limit: int, containing: str = "") -> list[Hit]:
+        """Rank by cosine plus weighted BM25. A pending chunk's cosine counts as 0."""
+        pool = max(limit, _CANDIDATES)
+        with self._transaction() as db:
+            self._vectors.load(db)
+            by_keyword = keywords.scores(db, query, self._vectors.chunk_count, pool, containing)
+            select = "SELECT id FROM chunks WHERE instr(content, ?)"
+            allowed = [id for (id,) in db.execute(select, (containing,))] if containing else None
+            cosines = self._vectors.cosines(vector, pool, allowed, also=list(by_keyword))
+            totals = {id: cosines.get(id, 0) + _KEYWORD_WEIGHT * by_keyword.get(id, 0) for id in cosines | by_keyword}
             select = "SELECT source, place, content, ? FROM chunks WHERE id = ?"
             return [
-                Hit(*db.execute(select, (max(0, 1 - float(closeness[rows[i]])), ids[i])).fetchone())
-                for i in np.argsort(-score, kind="stable")[:limit]
+                Hit(*row)
+                for id in sorted(totals, key=lambda id: (-totals[id], id))[:limit]
+                for row in db.execute(select, (max(0.0, 1 - cosines.get(id, 0.0)), id))
             ]
-
-    def _load(self, db: sqlite3.Connection) -> None:
-        """Bring the arrays up to date. Ids only grow, so only rows past the last one are read."""
-        np = numpy()
-        state = (db.execute("PRAGMA data_version").fetchone(), db.total_changes)
-        if state == self._loaded:
-            return
-        ids = np.sort(np.fromiter((id for (id,) in db.execute("SELECT id FROM chunks")), np.int64))
-        kept = np.isin(self._ids, ids)
-        row, last = int(kept.sum()), int(self._ids[-1]) if len(self._ids) else 0
-        width = db.execute("SELECT length(vector) / 4 FROM chunks LIMIT 1").fetchone() or (0,)
-        matrix = np.empty((len(ids), *width), np.float32)
-        if row:
-            np.compress(kept, self._matrix, axis=0, out=matrix[:row])
-        for place, (blob,) in enumerate(db.execute("SELECT vector FROM chunks WHERE id > ? ORDER BY id", (last,)), row):
-            matrix[place] = np.frombuffer(blob, "<f4")
-        self._ids, self._matrix, self._loaded = ids, matrix, state
 
     def items(self, collection: str) -> dict[str, Json]:
         with self._transaction() as db:
@@ -177,18 +191,63 @@ class SqliteStore:
             db.execute("DELETE FROM records WHERE collection = ? AND key = ?", (collection, key))
 
 
-def _keyword_scores(db: sqlite3.Connection, query: str, limit: int, containing: str) -> dict[int, float]:
-    """BM25 over the query's rarest words. Each is quoted, so nothing in a query is FTS5 syntax."""
-    words = [word for word in dict.fromkeys(re.findall(r"\w+", query.lower())) if word not in _FILLER]
-    count = f"SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT {_MOST_POSTINGS + 1})"
-    terms = [f'"{word}"' for word in sorted(words, key=len, reverse=True)[:_MOST_TERMS]]
-    present = sorted((chunks, term) for term in terms if (chunks := db.execute(count, (term,)).fetchone()[0]))
-    postings = accumulate(chunks for chunks, _ in present)
-    chosen = [term for (_, term), total in zip(present, postings, strict=True) if total <= _MOST_POSTINGS]
-    if not chosen:
-        return {}
-    where = "words MATCH :terms" + (" AND instr(content, :containing)" if containing else "")
-    select = f"SELECT rowid, -bm25(words) AS score FROM words WHERE {where} ORDER BY score DESC LIMIT :limit"
-    rows = db.execute(select, {"terms": " OR ".join(chosen), "containing": containing, "limit": limit}).fetchall()
-    # Where the documents lack most of the query's words, a match on the rest is likely to be chance.
-    return {id: score / rows[0][1] * len(present) / len(terms) for id, score in rows}
+class _LoadedVectors:
+    """A file's vectors in memory, in the order of their chunks' ids."""
+
+    def __init__(self) -> None:
+        self.chunk_count = 0
+        self._ids: Any = ()
+        self._matrix: Any = None
+        self._state: object = None
+        self._fingerprint = ""
+
+    def load(self, db: sqlite3.Connection) -> None:
+        """Catch up with the file. Under one embedder a chunk's vector never changes, so only new ones are read."""
+        np = numpy()
+        fingerprint = _fingerprint(db)
+        state = (db.execute("PRAGMA data_version").fetchone(), db.total_changes)
+        if state == self._state:
+            return
+        every = np.fromiter((id for (id,) in db.execute("SELECT id FROM chunks")), np.int64)
+        pending = [id for (id,) in db.execute("SELECT id FROM chunks WHERE vector IS NULL")]
+        ids = np.sort(every[~np.isin(every, pending)])
+        known = self._ids if fingerprint == self._fingerprint else ()
+        width = db.execute("SELECT length(vector) / 4 FROM chunks WHERE id = ?", ids[:1].tolist() or [0]).fetchone()
+        matrix, is_known = np.empty((len(ids), *(width or (0,))), np.float32), np.isin(ids, known)
+        if is_known.any():
+            matrix[is_known] = self._matrix[np.isin(known, ids)]
+        select = "SELECT vector FROM chunks WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"
+        blobs = db.execute(select, (json.dumps(ids[~is_known].tolist()),))
+        for row, (blob,) in zip(np.flatnonzero(~is_known), blobs, strict=True):
+            matrix[row] = np.frombuffer(blob, "<f4")
+        self._ids, self._matrix, self.chunk_count = ids, matrix, len(every)
+        self._state, self._fingerprint = state, fingerprint
+
+    def cosines(self, vector: Vector, limit: int, allowed: list[int] | None, also: list[int]) -> dict[int, float]:
+        """By id: for the `limit` nearest of the `allowed` chunks, and for those in `also` that have a vector."""
+        np = numpy()
+        if not len(self._ids):
+            return {}
+        cosines = np.einsum("ij,j->i", self._matrix, vector)
+        rows = np.arange(len(self._ids)) if allowed is None else np.flatnonzero(np.isin(self._ids, allowed))
+        if len(rows) > limit:
+            rows = rows[np.argpartition(-cosines[rows], limit)[:limit]]
+        rows = np.union1d(rows, np.flatnonzero(np.isin(self._ids, also)))
+        return dict(zip(self._ids[rows].tolist(), cosines[rows].tolist(), strict=True))
+
+
+def _blob(vector: Vector | None) -> bytes | None:
+    return None if vector is None else bytes(vector.astype("<f4").tobytes())
+
+
+def _fingerprint(db: sqlite3.Connection) -> str:
+    row = db.execute("SELECT stamp FROM sources WHERE source = ?", (EMBEDDER,)).fetchone()
+    return str(row[0]) if row else ""
+
+
+def _delete_chunks(db: sqlite3.Connection, source: str) -> None:
+    db.execute(
+        "INSERT INTO terms (terms, rowid, text) SELECT 'delete', id, terms_of(content) FROM chunks WHERE source = ?",
+        (source,),
+    )
+    db.execute("DELETE FROM chunks WHERE source = ?", (source,))

@@ -4,13 +4,18 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, Protocol, TypedDict, runtime_checkable
 
+from tertulia.errors import ConfigError
 from tertulia.knowledge.store import Chunk, Hit, Vector
 from tertulia.messages import Json
+
+__all__ = ["Document", "ItemID", "QueryResults", "VectorDB"]
 
 ItemID = str | int
 
 
 class Document(TypedDict, total=False):
+    """A passage as a classic vector database holds it."""
+
     id: ItemID
     content: str
     metadata: Json | None
@@ -39,6 +44,8 @@ class ClassicStore:
     """Stamps ride in each document's metadata. Documents without one are not ours, and are left alone."""
 
     def __init__(self, db: VectorDB, collection: str) -> None:
+        if not hasattr(db, "retrieve_docs"):
+            raise ConfigError(f"{db!r} is no store. Give a folder, or an object with the methods of Store.")
         self._db, self._collection = db, collection
         self._ids: dict[str, list[ItemID]] = {}
 
@@ -78,17 +85,4 @@ class ClassicStore:
     def search(self, query: str, vector: Vector, limit: int, containing: str) -> list[Hit]:
         wanted = limit * 10 if containing else limit
         found = self._db.retrieve_docs(queries=[query], collection_name=self._collection, n_results=wanted)[0]
-        return [hit for hit in (as_hit(*pair) for pair in found) if containing in hit.text][:limit]
-
-
-def as_hit(document: Document, distance: float) -> Hit:
-    about = document.get("metadata") or {}
-    return Hit(str(about.get("source", document["id"])), about.get("place", ""), document["content"], float(distance))
-
-
-def id_of(hit: Hit) -> str:
-    return hashlib.sha256(repr(hit[:3]).encode()).hexdigest()[:16]
-
-
-def as_result(hit: Hit) -> tuple[Document, float]:
-    return Document(id=id_of(hit), content=hit.text, metadata={"source": hit.source, "place": hit.place}), hit.distance
+        return [hit for hit in (Hit.from_document(*pair) for pair in found) if containing in hit.text][:limit]
