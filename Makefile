@@ -3,7 +3,7 @@ MODEL ?= local
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint race pins
+.PHONY: demo test lint generate race pins
 
 demo: .venv/has-local  ## A debate between three agents, on the embedded model unless MODEL names another
 	$(BIN)/tertulia chat "Should cities ban cars from their centres?" --team debate --no-input --model $(MODEL)
@@ -16,6 +16,10 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check --exclude "*.md" .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+generate: .venv/has-dev  ## Rewrites the stubs and the API reference
+	$(BIN)/python scripts/stubs.py
+	$(BIN)/python scripts/reference.py
 
 race: .venv/has-dev  ## Installs the peers into .venv-race and races them
 	$(BIN)/python benchmarks/race/race.py
