@@ -54,6 +54,9 @@ class Instruction:
         """Take the next piece of the streamed reply, and give what may be shown so far."""
         return piece
 
+    def restart(self) -> None:
+        """Forget the streamed pieces so far: the call broke off."""
+
 
 @dataclass(slots=True)
 class ReplyContext:
