@@ -88,7 +88,7 @@ def test_each_format_is_cited_by_its_own_kind_of_place(write, counting, notices)
         ("d/c.html", 'section "Fees"', "## Fees\n\n10^3^ a_b & more"),
         ("d/d.py", "lines 1-2", "# not a heading\nx = 1"),
     ]
-    assert notices == ["d/a.PDF has no text on page 2: a scan needs OCR first."]
+    assert notices == ["d/a.PDF has no text on page 2: a scan needs the extra `ocr`."]
 
 
 @pytest.mark.parametrize("above", ["", "Price list\n\n", "Price list;;\n;;\n", "sep=;\n", "Goods;Sales;\n"])

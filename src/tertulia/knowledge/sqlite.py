@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tertulia import secrets
 from tertulia.errors import ConfigError
@@ -39,6 +39,13 @@ _CANDIDATES = 100  # from each of the two searches
 _KEYWORD_WEIGHT = 0.75  # beside the cosine's 1
 
 _opening = threading.Lock()
+
+
+class Replacement(NamedTuple):
+    source: str
+    stamp: str
+    chunks: Sequence[Chunk]
+    vectors: Sequence[Vector | None]
 
 
 def open_store(path: Path) -> "SqliteStore":
@@ -111,14 +118,18 @@ class SqliteStore:
             return {content: np.frombuffer(vector, "<f4") for content, vector in rows}
 
     def replace(self, source: str, stamp: str, chunks: Sequence[Chunk], vectors: Sequence[Vector | None]) -> None:
-        rows = ((source, c.place, c.content, _blob(vector)) for c, vector in zip(chunks, vectors, strict=True))
+        self.replace_all([Replacement(source, stamp, chunks, vectors)])
+
+    def replace_all(self, replacements: Sequence[Replacement]) -> None:
+        """In one step, since waiting for the disk costs more than reading a small file."""
+        add_terms = "INSERT INTO terms (rowid, text) SELECT id, terms_of(content) FROM chunks WHERE source = ?"
         with self._transaction("IMMEDIATE") as db:
-            _delete_chunks(db, source)
-            db.executemany("INSERT INTO chunks (source, place, content, vector) VALUES (?, ?, ?, ?)", rows)
-            db.execute(
-                "INSERT INTO terms (rowid, text) SELECT id, terms_of(content) FROM chunks WHERE source = ?", (source,)
-            )
-            db.execute("REPLACE INTO sources VALUES (?, ?)", (source, stamp))
+            for source, stamp, chunks, vectors in replacements:
+                _delete_chunks(db, source)
+                rows = ((source, c.place, c.content, _blob(vector)) for c, vector in zip(chunks, vectors, strict=True))
+                db.executemany("INSERT INTO chunks (source, place, content, vector) VALUES (?, ?, ?, ?)", rows)
+                db.execute(add_terms, (source,))
+                db.execute("REPLACE INTO sources VALUES (?, ?)", (source, stamp))
 
     def remove(self, source: str) -> None:
         with self._transaction("IMMEDIATE") as db:

@@ -13,13 +13,14 @@ from tertulia.knowledge.backlog import Backlog
 from tertulia.knowledge.chunks import Chunker
 from tertulia.knowledge.embedder import BATCH, Embedder, is_former_default
 from tertulia.knowledge.progress import Progress
-from tertulia.knowledge.readers import NEEDS_OCR, Unreadable
+from tertulia.knowledge.readers import Unreadable, ocr
 from tertulia.knowledge.sources import Source
-from tertulia.knowledge.sqlite import SqliteStore
+from tertulia.knowledge.sqlite import Replacement, SqliteStore
 from tertulia.knowledge.store import EMBEDDER, Chunk, Store
 
 _SAVE_SECONDS = 15
 _URL_SECONDS = 300
+_SAVE_CHUNKS = 500
 
 
 @dataclass
@@ -64,6 +65,7 @@ class Update:
         self.report = Report()
         self._stamps = dict(self.store.stamps())
         self._fingerprint = self._stamps.pop(EMBEDDER, "")
+        self._unsaved: list[Replacement] = []
 
     def check_embedder(self, has_documents: bool) -> None:
         """Drop the vectors that another embedder made."""
@@ -86,15 +88,12 @@ class Update:
         for name in self._stamps.keys() - found.keys():
             self._remove(name)
         due = [source for source in found.values() if self._is_due(source)]
-        for number, source in enumerate(due, 1):
-            _bridge.check_cancelled()
-            try:
-                self._index(source, f"Indexing file {number} of {len(due)}: {source.name}")
-            except Unreadable as error:
-                self.state.unreadable[source.name] = self._stamp(source.stamp), str(error)
-                self.report.skipped[source.name] = str(error)
-                if not isinstance(error, sources.Unreachable):
-                    self._remove(source.name)
+        try:
+            for number, source in enumerate(due, 1):
+                _bridge.check_cancelled()
+                self._index_or_skip(source, f"Indexing file {number} of {len(due)}: {source.name}")
+        finally:
+            self._save()
         self.state.has_updated = True
         self._name_the_skipped()
 
@@ -123,6 +122,15 @@ class Update:
             return not self._stamps.get(source.name)
         return self._stamps.get(source.name) != stamp or (self.reread and not self.state.has_updated)
 
+    def _index_or_skip(self, source: Source, step: str) -> None:
+        try:
+            self._index(source, step)
+        except Unreadable as error:
+            self.state.unreadable[source.name] = self._stamp(source.stamp), str(error)
+            self.report.skipped[source.name] = str(error)
+            if not isinstance(error, sources.Unreachable):
+                self._remove(source.name)
+
     def _index(self, source: Source, step: str) -> None:
         self.progress.report(step)
         self.state.unreadable.pop(source.name, None)
@@ -133,18 +141,25 @@ class Update:
         if is_url and self._stamps.get(source.name) == stamp and not self.reread:
             return
         if scans := [part.label for part in parts if part.kind == "scan"]:
-            self._notify_once(f"{source.name} has no text on {', '.join(scans)}: {NEEDS_OCR}.")
+            self._notify_once(f"{source.name} has no text on {', '.join(scans)}: {ocr.advice()}.")
         for part in parts:
             if part.kind == "unreadable":
                 self._notify_once(f"Skipped {source.name}, {part.label}: it {part.text}.")
         chunks = [chunk for part in parts for chunk in self.chunker(part)]
         if isinstance(self.store, SqliteStore):
             known = self.store.vectors(source.name)
-            self.store.replace(source.name, stamp, chunks, [known.get(chunk.content) for chunk in chunks])
+            self._unsaved.append(Replacement(source.name, stamp, chunks, [known.get(c.content) for c in chunks]))
             self._stamps[source.name] = stamp
+            if sum(len(one.chunks) + 1 for one in self._unsaved) > _SAVE_CHUNKS:
+                self._save()
         else:
             self._embed_and_store(source.name, stamp, chunks, step)
         self.report.indexed.append(source.name)
+
+    def _save(self) -> None:
+        unsaved, self._unsaved = self._unsaved, []
+        if unsaved and isinstance(self.store, SqliteStore):
+            self.store.replace_all(unsaved)
 
     def _embed_and_store(self, name: str, stamp: str, chunks: list[Chunk], step: str) -> None:
         """A long file is saved as it goes, with no stamp, so that an interruption loses seconds of work."""

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from tertulia.errors import MissingExtra
 from tertulia.knowledge.readers import mail, markup, notebooks, office, pdf, sheets, slides
-from tertulia.knowledge.readers.ocr import NEEDS_OCR, has_ocr
+from tertulia.knowledge.readers.ocr import has_ocr
 from tertulia.knowledge.readers.parts import MOST_BYTES, Part, Unreadable, decoded
 
-__all__ = ["MOST_BYTES", "NEEDS_OCR", "SAVE_AS", "TEXT_FORMATS", "Part", "Unreadable", "has_ocr", "read"]
+__all__ = ["MOST_BYTES", "SAVE_AS", "TEXT_FORMATS", "Part", "Unreadable", "has_ocr", "read"]
 
 _PROSE = ["txt", "text", "md", "markdown", "mdx", "qmd", "rst", "adoc", "org", "tex"]
 _CODE = re.findall(

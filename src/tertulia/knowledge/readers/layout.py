@@ -4,6 +4,7 @@ Words join into phrases. Phrases that line up in three or more columns become a 
 the order in which the document gives them, which is the order of reading.
 """
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
@@ -99,8 +100,24 @@ def _lines(words: list[Word]) -> Iterator[_Row]:
     order = count()
     for line in split(words, lambda before, after: not _on_one_line(before, after)):
         line.sort(key=lambda word: word.left)
-        phrases = split(line, lambda before, after: after.left - before.right > _COLUMN_GAP * before.height)
-        yield [_Phrase(phrase, next(order)) for phrase in phrases]
+        yield [_Phrase(phrase, next(order)) for phrase in _phrases(line)]
+
+
+def _phrases(line: list[Word]) -> Iterator[list[Word]]:
+    height = max(word.height for word in line)
+    widest_space = _COLUMN_GAP * height
+    gaps = sorted(after.left - before.right for before, after in pairwise(line))
+    is_sentence = len(line) > 5 and 2 * sum(word.text.islower() for word in line) > len(line)
+    if is_sentence and gaps[len(gaps) // 2] < min(1.1 * gaps[0], 2 * height):  # justified, with stretched spaces
+        widest_space = max(widest_space, 1.5 * gaps[0])
+
+    def is_break(before: Word, after: Word) -> bool:
+        gap = after.left - before.right
+        first, second = ((word.right - word.left) / len(word.text) for word in (before, after))
+        is_typewriter_space = math.isclose(first, second, rel_tol=0.003) and gap < 1.3 * min(first, height)
+        return gap > widest_space and not is_typewriter_space
+
+    return split(line, is_break)
 
 
 def _on_one_line(first: Word | _Phrase, second: Word | _Phrase) -> bool:
@@ -144,9 +161,20 @@ def _tables(rows: list[_Row]) -> Iterator[list[_Row]]:
             top += 1
         while _is_text_below(rows[end - 1], rows[end - 2], rows[seed]):
             end -= 1
-        if sum(len(row) > 1 for row in rows[top:end]) > 1:
+        if _has_columns(rows[top:end], rows[seed]):
             yield rows[top:end]
         spans += [(low, top), (end, high)]
+
+
+def _has_columns(rows: list[_Row], seed: _Row) -> bool:
+    """Gaps that happen in running text or in formulas do not go on from one row to the next."""
+    others = [row for row in rows if len(row) > 1 and row is not seed]
+    crossing = sum(any(_is_spanning(cell, seed) for one in row for cell in _cells(one, seed)) for row in others)
+    return 2 * crossing < len(others)
+
+
+def _is_spanning(phrase: _Phrase, seed: _Row) -> bool:
+    return sum(_overlap(phrase, cell) for cell in seed) > 1
 
 
 def _is_text_below(row: _Row, above: _Row, seed: _Row) -> bool:
@@ -162,7 +190,7 @@ def _continues(row: _Row, neighbour: _Row, seed: _Row) -> bool:
     if _distance(row, neighbour) > _ROW_GAP:
         return False
     is_heading = row[0].height > 1.2 * max(cell.height for cell in seed)
-    return len(row) > 1 or (sum(_overlap(row[0], cell) for cell in seed) < 2 and not is_heading)
+    return len(row) > 1 or not (is_heading or _is_spanning(row[0], seed))
 
 
 def _overlap(first: _Phrase | _Column, second: _Phrase | _Column) -> bool:
@@ -197,7 +225,7 @@ def _cell_text(phrases: list[_Phrase]) -> str:
 
 def _cells(phrase: _Phrase, seed: _Row) -> Iterator[_Phrase]:
     """Cells that nearly touch make one phrase. It is cut where a word lines up with a column's edge."""
-    if sum(_overlap(phrase, cell) for cell in seed) < 2:
+    if not _is_spanning(phrase, seed):
         return iter([phrase])
 
     def is_edge(before: Word, after: Word) -> bool:

@@ -7,12 +7,14 @@ from typing import Any
 from tertulia.errors import require
 from tertulia.knowledge.readers.layout import Word
 
-NEEDS_OCR = "a scan needs OCR first"
-
 
 @cache
 def has_ocr() -> bool:
     return find_spec("rapidocr") is not None
+
+
+def advice() -> str:
+    return "OCR found none either" if has_ocr() else "a scan needs the extra `ocr`"
 
 
 def recognise(image: Any) -> list[Word]:
@@ -20,10 +22,13 @@ def recognise(image: Any) -> list[Word]:
     found = _engine()(image)
     if not found.txts:
         return []
-    return [
-        Word(text, box[:, 0].min(), box[:, 0].max(), -box[:, 1].mean(), box[3, 1] - box[0, 1])
-        for text, box in zip(found.txts, found.boxes, strict=True)
-    ]
+    return [_word(text, box) for text, box in zip(found.txts, found.boxes, strict=True)]
+
+
+def _word(text: str, corners: Any) -> Word:
+    height = max(corners[3, 1] - corners[0, 1], 1)
+    margin = height / 4  # that the detector leaves round the letters
+    return Word(text, corners[:, 0].min() + margin, corners[:, 0].max() - margin, -corners[:, 1].mean(), height)
 
 
 @cache

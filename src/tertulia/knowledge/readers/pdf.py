@@ -18,28 +18,34 @@ _OCR_PIXELS = 2000  # along a page's longer side
 
 def read(data: bytes) -> list[Part]:
     pdfium = require("pypdfium2", "knowledge")
-    with _pdfium, closing(pdfium.PdfDocument(data)) as document:
+    with _pdfium:
+        document = pdfium.PdfDocument(data)
         document.init_forms()
-        parts = []
-        for number, page in enumerate(document, 1):
-            with closing(page):
-                _bridge.check_cancelled()
-                text = "\n\n".join(
-                    filter(str.strip, [_printed_text(page, pdfium.raw), *_annotations(page, pdfium.raw)])
-                )
-                parts.append(Part(text, "page" if text else "scan", f"page {number}"))
-    if not any(part.text for part in parts):
-        raise Unreadable(f"has no text: {ocr.NEEDS_OCR}")
-    return parts
+        page_count = len(document)
+    try:
+        texts = [_page_text(document, index, pdfium.raw) for index in range(page_count)]
+    finally:
+        with _pdfium:
+            document.close()
+    if not any(texts):
+        raise Unreadable(f"has no text: {ocr.advice()}")
+    return [Part(text, "page" if text else "scan", f"page {number}") for number, text in enumerate(texts, 1)]
 
 
-def _printed_text(page: Any, raw: Any) -> str:
-    with closing(page.get_textpage()) as characters:
-        text = PageText(characters, raw).read()
-    if text.strip() or not ocr.has_ocr():
-        return text
-    picture = page.render(scale=_OCR_PIXELS / max(page.get_size())).to_numpy()
-    return layout.arrange(ocr.recognise(picture[..., :3].copy()))
+def _page_text(document: Any, index: int, raw: Any) -> str:
+    """The lock is held for one page, and not for OCR, so that a long file keeps nobody else waiting."""
+    _bridge.check_cancelled()
+    with _pdfium, closing(document[index]) as page, closing(page.get_textpage()) as characters:
+        printed, annotations = PageText(characters, raw).read(), list(_annotations(page, raw))
+        picture = _picture(page) if not printed.strip() and ocr.has_ocr() else None
+    if picture is not None:
+        printed = layout.arrange(ocr.recognise(picture))
+    return "\n\n".join(filter(str.strip, [printed, *annotations]))
+
+
+def _picture(page: Any) -> Any:
+    with closing(page.render(scale=_OCR_PIXELS / max(page.get_size()))) as bitmap:
+        return bitmap.to_numpy()[..., :3].copy()
 
 
 def _annotations(page: Any, raw: Any) -> Iterator[str]:

@@ -15,6 +15,7 @@ _HYPHEN = re.compile("[\x02\ufffe]")  # PDFium's mark where it has joined a word
 _LINE = re.compile(r"\S(?:[^\r\n\x02\ufffe]*[^\s\x02\ufffe])?")
 _WORD = re.compile(r"[^\s\x02\ufffe]+[\x02\ufffe]?")
 _DIGITS = re.compile(r"\d+")
+_IDEOGRAPH = re.compile("[\u3040-\u9fff]")
 _WIDEST_PROSE = 0.55  # the mean width of a line's characters, as a share of their height
 
 
@@ -60,10 +61,13 @@ class PageText:
         gappy, baselines, previous = 0, Counter[int](), None
         for start, end in self._lines:
             first, last = self._character(start), self._character(end - 1)
+            if first.baseline - last.baseline > first.height and self._quarter_turns(start) == self._turns:
+                return not _IDEOGRAPH.search(self._text, start, end)  # a column, unless the writing is vertical
             if previous and layout.is_raised(first, previous) and layout.touch(previous, first):
                 return True
             is_wide = last.right - first.left > _WIDEST_PROSE * first.height * (end - start)
-            gappy += is_wide and " " in self._text[start:end]
+            follows_a_gap = previous is not None and abs(previous.baseline - first.baseline) < 1
+            gappy += follows_a_gap or (is_wide and " " in self._text[start:end])
             baselines[round(first.baseline)] += 1
             previous = last
         return gappy >= 2 or max(baselines.values(), default=0) >= 3
@@ -73,9 +77,20 @@ class PageText:
             yield from self._words_by_position(start, end)
             return
         for word in _WORD.finditer(self._text, start, end + 1):
-            first, last = self._character(word.start()), self._character(word.end() - 1)
-            body = max(first, last, key=lambda character: character.height)
-            yield Word(self._marked(*word.span()), first.left, last.right, body.baseline, body.height)
+            yield from self._word(*word.span())
+
+    def _word(self, start: int, end: int) -> Iterator[Word]:
+        first, last = self._character(start), self._character(end - 1)
+        body = max(first, last, key=lambda character: character.height)
+        if first.baseline - last.baseline > body.height > 0 and self._quarter_turns(start) == self._turns:
+            # PDFium runs together the cells of a column that it takes for vertical writing.
+            cut = next(
+                i for i in range(start + 1, end) if first.baseline - self._character(i).baseline > body.height / 2
+            )
+            yield from self._word(start, cut)
+            yield from self._word(cut, end)
+        else:
+            yield Word(self._marked(start, end), first.left, last.right, body.baseline, body.height)
 
     def _marked(self, start: int, end: int) -> str:
         """A word, with carets round what is raised: 83,190,556^2^."""

@@ -14,28 +14,30 @@ _Row = tuple[int, dict[int, Any]]  # its number, and its filled cells by column
 
 def read(data: bytes) -> list[Part]:
     with require("python_calamine", "knowledge").CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
-        return [_part(name, _rows(book.get_sheet_by_name(name))) for name in book.sheet_names]
+        return [_part(name, _rows(*_sheet(book, name))) for name in book.sheet_names]
 
 
-def _rows(sheet: Any) -> list[_Row]:
+def _sheet(book: Any, name: str) -> tuple[Any, Any]:
+    """The sheet, and the corners of its merged cells."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        return sheet, sheet.merged_cell_ranges or ()
+    except require("python_calamine", "knowledge").MergedCellsNotSupported:  # in ODS
+        return book.get_sheet_by_name(name, load_merged_cells=False), ()
+
+
+def _rows(sheet: Any, merged: Any) -> list[_Row]:
     if sheet.start is None:
         return []
     rows = enumerate(sheet.to_python(preserve_errors=True), sheet.start[0] + 1)
     filled = {number: {column: value for column, value in enumerate(row) if value != ""} for number, row in rows}
-    for (top, left), (bottom, _) in _merged_cells(sheet):  # a label beside several rows holds for each
+    for (top, left), (bottom, _) in merged:  # a label beside several rows holds for each
         column = left - sheet.start[1]
         if column in filled.get(top + 1, {}):
             for number in range(top + 2, min(bottom, sheet.end[0]) + 2):
                 if filled[number]:
                     filled[number][column] = filled[top + 1][column]
     return [(number, cells) for number, cells in filled.items() if cells]
-
-
-def _merged_cells(sheet: Any) -> Any:
-    try:
-        return sheet.merged_cell_ranges or ()
-    except require("python_calamine", "knowledge").MergedCellsNotSupported:  # in ODS and XLSB
-        return ()
 
 
 def _part(name: str, rows: list[_Row]) -> Part:
