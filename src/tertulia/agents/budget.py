@@ -60,10 +60,16 @@ class BudgetSpent(BaseException):
 
 
 class Meter:
-    """Counts what is spent, and refuses the first effect past a cap."""
+    """Counts what is spent, and refuses the first effect past a cap.
 
-    def __init__(self, budget: Budget, shared_at: tuple[object, ...] | None = None) -> None:
-        self._budget, self.shared_at = budget, shared_at  # the scope's path where `Budget.shared` was entered
+    Args:
+        budget: The caps.
+        shared_at: The scope's path where `Budget.shared` was entered, if that made this meter.
+        needs_prices: With False, a model of unknown price counts only towards tokens instead of being refused.
+    """
+
+    def __init__(self, budget: Budget, shared_at: tuple[object, ...] | None = None, needs_prices: bool = True) -> None:
+        self._budget, self.shared_at, self._needs_prices = budget, shared_at, needs_prices
         self._usd, self._tokens, self._started = 0.0, 0, time.monotonic()
         self._unpriced: str | None = None
 
@@ -78,7 +84,8 @@ class Meter:
             if self._budget.usd is not None:
                 cost = event.usage.cost
                 self._usd += cost or 0
-                self._unpriced = event.usage.model if cost is None else self._unpriced
+                if cost is None and self._needs_prices:
+                    self._unpriced = event.usage.model
 
     async def _guard(self, effect: effects.Effect, work: effects.Work[Any]) -> Any:
         budget, now = self._budget, time.monotonic()
