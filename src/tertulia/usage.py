@@ -23,6 +23,8 @@ class Usage(NamedTuple):
     usd: float | None = None  # set when the config or the backend states the price
     cached: bool = False
     asked_for: str = ""  # the configured name, for when the reported one has no price
+    written_tokens: int = 0  # prompt tokens that the provider wrote to its cache, at a higher price
+    written_for_an_hour: int = 0  # those of them that it keeps longer, at a higher price still
 
     @property
     def cost(self) -> float | None:
@@ -31,31 +33,42 @@ class Usage(NamedTuple):
             return self.usd
         for model in (self.model, self.asked_for):
             if rates := rates_for(model):
-                if self.prompt_tokens > _BELOW_ANY_TIER:
-                    return _listed(model, self.prompt_tokens, self.reused_tokens, self.completion_tokens)
-                counts = (self.prompt_tokens - self.reused_tokens, self.reused_tokens, self.completion_tokens)
+                if self.prompt_tokens > _BELOW_ANY_TIER or self.written_for_an_hour:
+                    return _listed(model, self)
+                fresh = self.prompt_tokens - self.reused_tokens - self.written_tokens
+                counts = (fresh, self.reused_tokens, self.completion_tokens, self.written_tokens)
                 return sum(count * rate for count, rate in zip(counts, rates, strict=True))
         return None
 
 
 def rates_for(model: str) -> tuple[float, ...] | None:
-    """List prices of one fresh, one reused and one generated token."""
+    """List prices of one token: fresh, read from the provider's cache, generated, and written to that cache."""
     return _rates(model, int(time.time() // 1800))  # a few prices change with the time of day
 
 
 @lru_cache(maxsize=256)
 def _rates(model: str, _half_hour: int) -> tuple[float, ...] | None:
+    fresh = Usage(model, prompt_tokens=1000)
+    kinds = fresh, fresh._replace(reused_tokens=1000), Usage(model, 0, 1000), fresh._replace(written_tokens=1000)
     try:
-        return tuple(_listed(model, *counts) / 1000 for counts in ((1000, 0, 0), (1000, 1000, 0), (0, 0, 1000)))
+        return tuple(_listed(model, thousand) / 1000 for thousand in kinds)
     except LookupError:
         return None
 
 
-def _listed(model: str, prompt: int, reused: int, completion: int) -> float:
+def _listed(model: str, usage: Usage) -> float:
     import genai_prices
 
-    tokens = genai_prices.Usage(input_tokens=prompt, cache_read_tokens=reused, output_tokens=completion)
-    return float(genai_prices.calc_price(tokens, model).total_price)
+    counts = {
+        "input_tokens": usage.prompt_tokens,
+        "cache_read_tokens": usage.reused_tokens,
+        "cache_write_tokens": usage.written_tokens,
+        "cache_write_1h_tokens": usage.written_for_an_hour,
+        "output_tokens": usage.completion_tokens,
+    }
+    tokens = genai_prices.Usage(**{kind: count for kind, count in counts.items() if count})
+    seller = "aws" if "anthropic.claude" in model else None  # as Bedrock names it
+    return float(genai_prices.calc_price(tokens, model, provider_id=seller).total_price)
 
 
 class Ledger:

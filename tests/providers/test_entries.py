@@ -145,7 +145,7 @@ def test_googles_cloud_serves_gemini_and_claude(serve):
 def test_claude_gets_its_reasoning_back(serve, stream):
     api = serve("anthropic")
     agent = AssistantAgent("a", llm_config=api.model([Call("add")], "3", tools=[ADD], stream=stream, max_tokens=64_000))
-    agent.generate_oai_reply([*HELLO, json.loads(json.dumps(agent.generate_reply(HELLO)))])
+    agent.generate_oai_reply([*HELLO, agent.generate_reply(HELLO)])
     assert api.requests[1]["messages"][1]["content"][0] == api.wire.thinking
 
 
@@ -155,7 +155,7 @@ def test_an_error_in_a_stream_is_a_models_failure(serve):
     broken = events([{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}], named=True)
     broken.body = opening + broken.body
     with pytest.raises(ModelError, match=r"config_list\[0\].*Overloaded"):
-        ask(api.model(broken), stream=True)
+        ask(api.model(broken, max_retries=0), stream=True)
     assert len(api.requests) == 1
 
 

@@ -45,7 +45,7 @@ def test_it_runs_its_own_functions_through_the_seam_and_remembers_them(api, call
     with effects.intercept(note):
         assert said(call(user.initiate_chat, agent, message="Oslo?", max_turns=2))[1::2] == ["Wet.", "Yes."]
     assert kinds == ["model", "tool", "model", "model"]
-    assert api.requests[0]["input"][0] == {"role": "system", "content": "Be brief."}
+    assert api.requests[0]["input"][0] == {"type": "message", "role": "system", "content": "Be brief."}
     assert api.requests[0]["store"] is False
     assert api.requests[0]["tools"] == [{"type": "function", "strict": False, **WEATHER}]
     assert api.requests[2]["input"][3] == {
@@ -133,7 +133,7 @@ def test_failed_cut_and_broken_responses(api):
     cut = {**api.wire.whole("Half", []), "status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     delta = {"type": "response.output_text.delta", "item_id": "msg", "delta": "Half"}
     script = Raw(cut), Raw(failed), events([{"type": "response.failed", "response": failed}]), events([delta])
-    client = OpenAIWrapper(**api.model(*script, reasoning_effort="low", max_tokens=16))
+    client = OpenAIWrapper(**api.model(*script, reasoning_effort="low", max_tokens=16, max_retries=0))
     assert client.create(messages=HELLO).choices[0].finish_reason == "length"
     assert (api.requests[0]["reasoning"], api.requests[0]["max_output_tokens"]) == ({"effort": "low"}, 16)
     for stream, problem in ((False, "Sorry"), (True, "Sorry"), (True, "broke off")):

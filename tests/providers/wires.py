@@ -290,7 +290,7 @@ class Responses(Chat):
         def ids(kind):
             return [item["call_id"] for item in body["input"] if item.get("type") == kind]
 
-        if any("role" in item and item.keys() != {"role", "content"} for item in body["input"]):
+        if any("role" in item and (item.get("type") != "message" or "name" in item) for item in body["input"]):
             return "Unknown parameter in input"
         if any(tool["type"] == "function" and not tool.keys() >= {"name", "strict"} for tool in body.get("tools", ())):
             return "Missing required parameter in tools"

@@ -1,15 +1,15 @@
 """The reply that a model writes."""
 
-import json
 from typing import Any
 
-from tertulia import _bridge
+from tertulia import _bridge, events
 from tertulia.agents.base import BaseAgent, messages_to_answer
 from tertulia.agents.chat import is_team_user
 from tertulia.agents.protocol import Agent
 from tertulia.agents.scope import Instruction, MaybeReply, Reply, reply_context
-from tertulia.messages import Json, calls_in, safe_name, text_of
-from tertulia.models.entry import Call
+from tertulia.messages import Json, Message, Origin, origin_of, text_of
+from tertulia.models import reply as model
+from tertulia.models.exchange import Caller
 from tertulia.models.settings import instantiate
 from tertulia.models.wrapper import OpenAIWrapper
 
@@ -53,10 +53,20 @@ class ModelMixin(BaseAgent):
         if any("context" in message for message in messages):
             request["messages"] = [filled_in(self, message) for message in request["messages"]]
             request |= {"context": messages[-1].get("context"), "allow_format_str_template": False}
-        call = Call(self.name, visible=instruction.visible, history=messages)
-        reply = _as_reply(await client.reply(request, call), len(messages))
-        context.origin.source = "model"
-        return reply is not None, reply
+        caller = Caller(
+            self.name,
+            visible=instruction.visible,
+            history=messages,
+            on_withdrawn=getattr(instruction, "restart", lambda: None),
+        )
+        reply = await client.reply(request, caller)
+        if reply.ending == "cut_off":
+            events.emit(
+                events.Notice(f"{self.name}'s reply was cut off at the token limit. Raise max_tokens for more.")
+            )
+        _note(reply, context.origin)
+        said = _as_said(reply)
+        return said is not None, said
 
     def _system_messages(self, sender: Agent | None) -> list[Json]:
         """What a request for a reply to `sender` begins with."""
@@ -71,7 +81,13 @@ async def ask_model(
     `optional` holds settings that are left out where the server refuses them.
     """
     request = {"messages": messages, **PLAIN_TEXT, **cache_setting(agent)}
-    return text_of(await (client or agent.client).reply(request, Call(agent.name, purpose, optional or {})))
+    reply: model.Reply = await (client or agent.client).reply(request, Caller(agent.name, purpose, optional or {}))
+    if reply.ending != "finished":
+        how = (
+            "was refused" if reply.ending == "refused" else "was cut off at the token limit. Raise max_tokens for more"
+        )
+        events.emit(events.Notice(f"The {purpose} that {agent.name} asked its model for {how}."))
+    return reply.text
 
 
 def cache_setting(agent: BaseAgent) -> Json:
@@ -82,30 +98,20 @@ def cache_setting(agent: BaseAgent) -> Json:
 def filled_in(agent: BaseAgent, message: Json) -> Json:
     """A template is filled in from its own context only, so braces in other messages stay as they are."""
     formats = agent.llm_config and agent.llm_config.get("allow_format_str_template")
-    return {**message, "content": instantiate(message.get("content"), message.get("context"), formats)}
+    content = instantiate(message.get("content"), message.get("context"), formats)
+    return Message.of({**message, "content": content}, origin_of(message))
 
 
-def _as_reply(message: Json, position: int) -> Reply:
-    """Text, or the whole message when it has calls."""
-    reply: Json = {"content": message.get("content"), "role": "assistant"}
-    if call := message.get("function_call"):
-        reply["function_call"] = _named_safely(call)
-    if calls := message.get("tool_calls"):
-        reply["tool_calls"] = [
-            {
-                **call,
-                "type": call.get("type") or "function",
-                "id": call.get("id") or f"call_{position}_{i}",
-                "function": _named_safely(call.get("function") or {}),
-            }
-            for i, call in enumerate(calls)
-        ]
-    if calls_in(reply):
-        return reply
-    content = reply["content"] if reply["content"] is not None else message.get("refusal")
+def _note(reply: model.Reply, origin: Origin) -> Origin:
+    """Put beside a message what its text cannot tell."""
+    origin.source, origin.reasoning = "model", reply.reasoning
+    origin.cut_off, origin.refused = reply.ending == "cut_off", reply.ending == "refused"
+    return origin
+
+
+def _as_said(reply: model.Reply) -> Reply:
+    """Text, or the whole message when it has calls. That has its own origin, for a program that keeps the history."""
+    if reply.calls:
+        return Message.of(reply.message, _note(reply, Origin()))
+    content: str | list[Json] | None = reply.message["content"]
     return {"content": content} if isinstance(content, list) else content
-
-
-def _named_safely(call: Json) -> Json:
-    name, arguments = safe_name(call.get("name") or "unnamed"), call.get("arguments") or "{}"
-    return {**call, "name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-from tertulia import _bridge
 from tertulia.agents import tool_replies
 from tertulia.agents.base import messages_to_answer
 from tertulia.agents.chat import current_chat
@@ -14,9 +13,10 @@ from tertulia.agents.protocol import Agent
 from tertulia.agents.scope import MaybeReply
 from tertulia.errors import ConfigError
 from tertulia.io import IOStream, printable
-from tertulia.messages import Json, as_dict, plain, spelled_out, text_of
+from tertulia.messages import Json, Message, as_dict, origin_of, plain, spelled_out, text_of
 from tertulia.models.defaults import default_model
-from tertulia.models.entry import Call
+from tertulia.models.exchange import Caller
+from tertulia.models.reply import Reply
 from tertulia.models.settings import company_of
 from tertulia.models.wrapper import OpenAIWrapper
 
@@ -80,8 +80,8 @@ class GPTAssistantAgent(ConversableAgent):
             final, said = await super()._reply_from_model([*earlier, *steps], sender, hosted)
             if said is None:
                 return final, None
-            reply = {"role": "assistant", **as_dict(said)}
-            calls = reply.get("tool_calls", ())
+            reply = Message.of({"role": "assistant", **as_dict(said)}, origin_of(said))
+            calls = () if reply.origin.cut_off else reply.get("tool_calls", ())
             if not (rounds_left and calls and self.can_execute_function([c["function"]["name"] for c in calls])):
                 break
             results = await tool_replies.run_calls(self, list(calls))
@@ -114,10 +114,10 @@ class GPTAssistantAgent(ConversableAgent):
     @property
     def openai_client(self) -> Any:
         """The first entry's SDK client, for files, vector stores and containers."""
-        clients = getattr(self.client and self.client.entries[0].provider, "clients", None)
-        if clients is None:
+        client = getattr(self.client and self.client.entries[0].provider, "sdk_client", None)
+        if client is None:
             raise ConfigError(f"{self.name}'s model is not served by OpenAI, so it has no OpenAI client.")
-        return _bridge.run(clients.current())
+        return client
 
     @property
     def oai_threads(self) -> dict[Any, list[Json]]:
@@ -144,18 +144,19 @@ class _WithHostedTools:
     thread: Json
     may_call: bool
 
-    async def reply(self, request: Json, call: Call) -> Json:
+    async def reply(self, request: Json, caller: Caller) -> Reply:
         try:
-            message = await self.client.reply(request | self._settings(), call)
+            reply = await self.client.reply(request | self._settings(), caller)
         except Exception as error:
             # A container expires after twenty idle minutes.
             if "container" not in str(error).lower() or not self.thread.pop("container", None):
                 raise
-            message = await self.client.reply(request | self._settings(), call)
-        if message.get("container_id"):
-            self.thread["container"] = message["container_id"]
-        self.thread["citations"] += message.get("citations", ())
-        return message
+            reply = await self.client.reply(request | self._settings(), caller)
+        left = reply.hosted or {}
+        if "container_id" in left:
+            self.thread["container"] = left["container_id"]
+        self.thread["citations"] += left.get("citations", ())
+        return reply
 
     def _settings(self) -> Json:
         running = {"container": self.thread["container"]} if "container" in self.thread else {}

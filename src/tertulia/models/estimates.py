@@ -72,10 +72,14 @@ def schema_tokens(functions: Iterable[Json]) -> int:
     return sum(text_tokens(json.dumps(f.get("function", f), ensure_ascii=False, default=str)) for f in functions)
 
 
+def request_tokens(request: Json) -> int:
+    tools = [*request.get("tools", ()), *request.get("functions", ())]
+    return prompt_tokens(request.get("messages") or [str(request.get("prompt"))]) + schema_tokens(tools)
+
+
 def usage_of(request: Json, response: Json) -> Json:
     """For servers that report none."""
-    asked = prompt_tokens(request.get("messages") or [str(request.get("prompt"))])
-    asked += schema_tokens([*request.get("tools", ()), *request.get("functions", ())])
+    asked = request_tokens(request)
     replies = (choice.get("message") or {"content": choice.get("text")} for choice in response["choices"])
     written = sum(map(body_tokens, replies))
     return {"prompt_tokens": asked, "completion_tokens": written, "total_tokens": asked + written}

@@ -1,11 +1,17 @@
-"""One clear message for a failed call: which entry, what went wrong, what to do, and no secret."""
+"""Failed calls: which are worth another try, and one clear message with the entry, the cause, the fix and no secret."""
 
+import json
 import os
 import re
 import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 from tertulia.errors import ConfigError, ContextOverflow, ModelError
 from tertulia.messages import Json
+from tertulia.models import retired
 from tertulia.models.overflow import share_that_fits
 from tertulia.secrets import known, redacted, secrets_in
 
@@ -17,20 +23,82 @@ _ADVICE = {
     429: "The rate limit or the quota is used up. Wait, raise max_retries, or add another entry to config_list.",
 }
 _TOO_LONG = "The system message, the task and the last turn alone are too long. Shorten them, or lower max_tokens."
+_UNTRUSTED = "If its certificate comes from an authority of your own, set SSL_CERT_FILE to that authority's file."
 
 _READ_BY_PROVIDERS = re.compile(r".*_API_KEY|AWS_(SECRET|SESSION|BEARER|ACCESS)_.*|ANTHROPIC_AUTH_TOKEN")
+_FILTER_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
+_STATUS_OF_KIND = {
+    "invalid_request_error": 400, "context_length_exceeded": 400, "authentication_error": 401,
+    "rate_limit_error": 429, "rate_limit_exceeded": 429, "insufficient_quota": 429, "server_error": 500,
+    "api_error": 500, "overloaded_error": 529, **dict.fromkeys(_FILTER_CODES, 400),
+}  # fmt: skip
 
 
 class ProviderError(ModelError):
-    """A failure of any provider but OpenAI's chat API, whose SDK's errors are raised as they are."""
+    """A provider refused a request, or failed at it."""
 
-    def __init__(self, message: str, status_code: int | None = None, code: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        status_code: int | None = None,
+        code: str | None = None,
+        *,
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
-        self.status_code, self.code = status_code, code
+        self.status_code, self.code, self.body = status_code, code, body
+        self.headers = headers  # in lower case; None unless the status was an HTTP response's own
+        self.advice = ""  # replaces the usual advice for its status
 
 
 class Unreachable(ProviderError):
-    """The connection failed or broke off."""
+    """The connection failed."""
+
+
+class BrokenAnswer(ProviderError):
+    """An answer began well and then broke off, held an error or could not be read."""
+
+
+def refusal(status: int, body: Any, headers: Mapping[str, str] | None = None) -> ProviderError:
+    """The error for an HTTP status and its body, as JSON data or as text."""
+    error = _error_object(body)
+    code = error.get("code") if isinstance(error, dict) else None
+    lower_case = {name.lower(): value for name, value in (headers or {}).items()}
+    return ProviderError(
+        reason_in(error), status, code if isinstance(code, str) else None, body=error, headers=lower_case
+    )
+
+
+def error_in(answer: Json) -> BrokenAnswer:
+    """The error that came inside a 200, with the status that it should have had."""
+    error = _error_object(answer)
+    fields = error if isinstance(error, dict) else {}
+    kinds = [str(fields.get(key)) for key in ("code", "status_code", "status", "type")]
+    statuses = (int(kind) if re.fullmatch(r"[45]\d\d", kind) else _STATUS_OF_KIND.get(kind) for kind in kinds)
+    code = fields.get("code")
+    status = next(filter(None, statuses), None)
+    return BrokenAnswer(reason_in(error), status, code if isinstance(code, str) else None, body=error)
+
+
+def _error_object(body: Any) -> Any:
+    if isinstance(body, str | bytes):
+        try:
+            body = json.loads(body)
+        except (ValueError, RecursionError):
+            return body.decode(errors="replace") if isinstance(body, bytes) else body
+    if isinstance(body, list) and body:  # as Gemini's OpenAI-compatible endpoint has it
+        body = body[0]
+    return body.get("error") or body if isinstance(body, dict) else body
+
+
+def reason_in(error: Any) -> str:
+    """The server's own sentence. OpenRouter's says only that a provider failed, and has that provider's beside it."""
+    if not isinstance(error, dict):
+        return str(error)
+    said = str(error.get("message") or error.get("detail") or error)
+    upstream = error["metadata"].get("raw") if isinstance(error.get("metadata"), dict) else None
+    return f"{said}: {upstream}" if upstream else said
 
 
 def is_model_failure(error: BaseException) -> bool:
@@ -39,31 +107,63 @@ def is_model_failure(error: BaseException) -> bool:
     return isinstance(error, ModelError | TimeoutError) or (sdk is not None and isinstance(error, sdk.APIError))
 
 
+def is_filtered(error: BaseException) -> bool:
+    """Whether a content filter refused the request."""
+    return getattr(error, "code", None) in _FILTER_CODES
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same request may succeed a moment later."""
+    if not isinstance(error, ProviderError):
+        return isinstance(error, TimeoutError)
+    is_final = error.code == "insufficient_quota" or (error.headers or {}).get("x-should-retry") == "false"
+    if is_final or share_that_fits(error) or "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return False
+    if error.status_code is None:
+        return isinstance(error, Unreachable | BrokenAnswer)
+    return error.status_code in (408, 409, 429) or error.status_code >= 500
+
+
+def asked_delay(error: BaseException) -> float | None:
+    """The seconds that the server asks us to wait before another try."""
+    from email.utils import parsedate_to_datetime
+
+    headers = getattr(error, "headers", None) or {}
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name]) / per_second) >= 0:
+                return seconds
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    in_body = re.search(r"retryDelay\W+(\d+(?:\.\d+)?)s", str(getattr(error, "body", None)))  # Gemini
+    return float(in_body[1]) if in_body else None
+
+
 def explained(error: Exception, entry: str, settings: Json) -> Exception:
-    """The error to raise instead. It keeps the SDK's class, which programs catch."""
+    """The same error, reworded to name the entry and the fix, and with no key in it."""
     if not is_model_failure(error) and not isinstance(error, ConfigError):
         return error
-    cause = getattr(error.__cause__, "__cause__", None)
-    if type(error).__name__ == "APITimeoutError" and isinstance(cause, OSError) and not isinstance(cause, TimeoutError):
-        # The SDK's aiohttp transport calls any failure to connect a timeout.
-        error = sys.modules["openai"].APIConnectionError(request=vars(error)["request"])
+    if isinstance(error, TimeoutError):
+        return TimeoutError(f"{entry} did not answer in time. Check base_url, or raise timeout.")
     # What a provider was sent is secret whatever it looks like.
     exported = (value.strip() for name, value in os.environ.items() if _READ_BY_PROVIDERS.fullmatch(name))
     keys = known([*secrets_in(settings), *exported])
-    kind, status, body = type(error).__name__, getattr(error, "status_code", None), getattr(error, "body", None)
-    if kind == "APITimeoutError" or isinstance(error, TimeoutError):
-        return TimeoutError(f"{entry} did not answer in time. Check base_url, or raise timeout.")
-    own_words = body.get("message") if isinstance(body, dict) else None
-    said = redacted(str(own_words or error), keys)[:600]
-    if kind == "APIConnectionError" or isinstance(error, Unreachable):
-        text = f"{entry} could not be reached: {said} Check base_url, and that the server is running."
-    elif isinstance(error, ContextOverflow) or share_that_fits(error):
-        text = f"{entry}: {_TOO_LONG} ({said})"
-    elif status:
-        text = f"{entry} answered {status}. {_ADVICE.get(status, '')} It said: {said}".replace("  ", " ")
-    else:
-        text = f"{entry}: {said}"
-    error.args = (text,)
-    if hasattr(error, "message"):
-        vars(error).update(message=text, body=redacted(body, keys))
+    error.args = (_wording(error, entry, redacted(str(error), keys)[:600], settings.get("model") or ""),)
+    if isinstance(error, ProviderError):
+        error.body = redacted(error.body, keys)
     return error
+
+
+def _wording(error: Exception, entry: str, said: str, model: str) -> str:
+    status, own_advice = getattr(error, "status_code", None), getattr(error, "advice", "")
+    if isinstance(error, Unreachable):
+        advice = _UNTRUSTED if "certificate" in said.lower() else "Check base_url, and that the server is running."
+        return f"{entry} could not be reached: {said.rstrip('.')}. {advice}"
+    if isinstance(error, ContextOverflow) or share_that_fits(error):
+        return f"{entry}: {_TOO_LONG} ({said})"
+    if not status:
+        return f"{entry}: {said}"
+    advice = own_advice or retired.advice(model, status, said) or _ADVICE.get(status, "")
+    if (delay := asked_delay(error)) and delay >= 1:
+        advice += f" The server asks for a wait of {delay:.0f} s."
+    return " ".join(filter(None, [f"{entry} answered {status}.", advice.strip(), f"It said: {said}"]))

@@ -1,5 +1,6 @@
 """Recognising a request that is too long, and shortening it."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -54,10 +55,15 @@ def _both_ends(messages: list[Json], room: float) -> list[Json]:
     cut = first + first_turn_end(messages[first:])
     head, rest = messages[:cut], messages[cut:]
     room -= size(head)
-    end = len(rest)
-    for start in turn_starts(rest):
-        room -= size(rest[start:end])
-        if room < 0 and end < len(rest):
-            break
+    excess = size(rest) - room
+    if excess <= 0:
+        return messages
+    # Turns go a quarter of the room at a time, so that the next few requests begin alike and a provider's cache holds.
+    step = max(room / 4, 1)
+    to_drop, end = math.ceil(excess / step) * step, 0
+    for start in sorted(turn_starts(rest)):
+        to_drop -= size(rest[end:start])
         end = start
+        if to_drop <= 0:
+            break
     return head + rest[end:]

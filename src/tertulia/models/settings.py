@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
@@ -41,6 +42,9 @@ FRAMEWORK_KEYS = frozenset({
 
 NEVER_SENT = PROVIDER_KEYS | FRAMEWORK_KEYS
 
+# Other companies' keys begin with "sk-" too, and programs often keep them in OPENAI_API_KEY.
+_ISSUED_BY_OPENAI = re.compile(r"^sk-(proj|svcacct|admin|None)-|T3BlbkFJ")
+
 _RENAMED = {"request_timeout": "timeout", "api_base": "base_url", "engine": "model", "deployment_id": "model"}
 _EARLY_KEYS = frozenset({*_RENAMED, "use_cache", "retry_wait_time", "max_retry_period"})
 
@@ -64,9 +68,37 @@ def merged(shared: Json, config_list: Sequence[Json]) -> list[Json]:
     is_mixed = len({*companies, *([company_of(shared)] if shared.get("api_type") else [])}) > 1
     neutral = {key: value for key, value in shared.items() if key not in _ONE_PROVIDERS_OWN}
     return [
-        (neutral if is_mixed and company != company_of(shared) else shared) | entry
+        with_own_changes(neutral if is_mixed and company != company_of(shared) else shared, entry)
         for entry, company in zip(entries, companies, strict=True)
     ]
+
+
+def with_own_changes(inherited: Json, own: Json) -> Json:
+    """An entry's or a call's settings over those that it inherits, less OpenAI's key if they name another host."""
+    url = own.get("base_url")
+    if url and not may_go_to(str(inherited.get("api_key")), url, paired_with=inherited.get("base_url")):
+        inherited = {key: value for key, value in inherited.items() if key != "api_key"}
+    return inherited | own
+
+
+def may_go_to(key: str, url: object, paired_with: object = None) -> bool:
+    """Whether a key that was not given for this URL may be sent to it. One that OpenAI issued mostly may not."""
+    if not _ISSUED_BY_OPENAI.search(key.strip()) or is_openai(url):
+        return True
+    return origin_of_url(url) in (origin_of_url(paired_with), origin_of_url(os.environ.get("OPENAI_BASE_URL")))
+
+
+def is_openai(url: object) -> bool:
+    return re.fullmatch(r"https://([a-z]+\.)?api\.openai\.com(:443)?", origin_of_url(url)) is not None
+
+
+def origin_of_url(url: object) -> str:
+    """The scheme, host and port."""
+    try:
+        parts = urlsplit(str(url).strip())
+    except ValueError:
+        return ""
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}".lower()
 
 
 def company_of(settings: Json) -> str:

@@ -1,10 +1,16 @@
-"""Puts a streamed answer back together."""
+"""Puts a streamed answer back together, and passes on its visible text meanwhile."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
 from tertulia.messages import Json
+from tertulia.models.failures import BrokenAnswer, error_in
+from tertulia.models.reasoning import ThinkTags, is_thinking_part
+
+DONE: Json = {"object": "done"}
+"""The chunk that stands for `[DONE]`, with which a server says that the stream is whole."""
 
 
 class _Pieces(list[str]):
@@ -12,54 +18,144 @@ class _Pieces(list[str]):
 
 
 class Assembly:
-    def __init__(self, on_text: Callable[[str, int], None]) -> None:
-        self._on_text = on_text
+    """One attempt's chunks.
+
+    Args:
+        on_text: Gets each piece of visible text, and the index of its choice.
+        on_retract: Called when the text so far turns out to have been reasoning.
+    """
+
+    def __init__(self, on_text: Callable[[str, int], None], on_retract: Callable[[], None] = lambda: None) -> None:
+        self._on_text, self._on_retract = on_text, on_retract
         self._whole: Json = {}
-        self._choices: dict[int, Json] = {}
-        self._calls: dict[int, list[Json]] = {}
+        self._choices: dict[int, _Choice] = defaultdict(_Choice)
+        self._is_done = False
 
     def add(self, chunk: Json) -> None:
+        try:
+            texts = self._merge(chunk)
+        except (AttributeError, TypeError):
+            raise BrokenAnswer("A piece of the stream is not shaped like a chat completion.") from None
+        for index, text in texts:
+            tags = self._choices[index].tags
+            shown = tags.add(text)
+            if tags.retracted:
+                tags.retracted = False
+                self._on_retract()
+            if shown:
+                self._on_text(shown, index)
+
+    def _merge(self, chunk: Json) -> list[tuple[int, str]]:
+        if chunk.get("error"):
+            raise error_in(chunk)
+        if chunk is DONE:
+            self._is_done = True
         for key in ("id", "created", "model", "system_fingerprint", "usage"):
-            if chunk.get(key):
-                self._whole[key] = chunk[key]
+            if value := chunk.get(key):
+                self._whole[key] = value
+        texts = []
         for piece in chunk.get("choices") or ():
             index = piece.get("index") or 0
-            choice = self._choices.setdefault(index, {"index": index, "finish_reason": "stop"})
-            choice["finish_reason"] = piece.get("finish_reason") or choice["finish_reason"]
-            if logprobs := (piece.get("logprobs") or {}).get("content"):
-                choice.setdefault("logprobs", {"content": []})["content"] += logprobs
-            if "text" in piece and "delta" not in piece:  # the completions API
-                _extend(choice, {"text": piece["text"]})
-                text = piece["text"]
-            else:
-                delta = piece.get("delta") or {}
-                _extend(choice.setdefault("message", {"role": "assistant", "content": None}), delta)
-                for call in delta.get("tool_calls") or ():
-                    _extend(self._call_for(index, call), call)
-                text = delta.get("content")
-            if text and isinstance(text, str):
-                self._on_text(text, index)
+            if text := self._choices[index].add(piece):
+                texts.append((index, text))
+        return texts
 
-    def _call_for(self, choice: int, piece: Json) -> Json:
+    def response(self) -> Json:
+        """The whole answer. A stream that stopped before its end raises."""
+        if not self._choices:
+            raise BrokenAnswer("The stream was empty. The server may not support stream=True.", 501)
+        if not self._is_done and not all(choice.finish_reason for choice in self._choices.values()):
+            raise BrokenAnswer("The stream broke off before the reply was finished.")
+        for index, choice in self._choices.items():
+            if rest := choice.held_text():
+                self._on_text(rest, index)
+        choices = [{"index": index, **self._choices[index].whole()} for index in sorted(self._choices)]
+        is_text = any("text" in choice for choice in choices)
+        return {**self._whole, "object": "text_completion" if is_text else "chat.completion", "choices": choices}
+
+
+class _Choice:
+    def __init__(self) -> None:
+        self.finish_reason: str | None = None
+        self.tags = ThinkTags()
+        self._texts: list[str] = []
+        self._parts: list[Json] = []  # of content, other than text
+        self._fields: Json = {}
+        self._calls: list[Json] = []
+        self._details: list[Json] = []
+        self._logprobs: list[Json] = []
+        self._is_chat = False
+
+    def add(self, piece: Json) -> str:
+        """Take this choice's part of a chunk, and give the text in it."""
+        if piece.get("error"):
+            raise error_in(piece)
+        self.finish_reason = piece.get("finish_reason") or self.finish_reason
+        if logprobs := piece.get("logprobs"):
+            self._logprobs += logprobs.get("content") or ()
+        if "text" in piece and "delta" not in piece:  # the completions API
+            text = piece["text"]
+        else:
+            self._is_chat = True
+            text = self._add_delta(piece.get("delta") or piece.get("message") or {})
+        if text is None:
+            return ""
+        self._texts.append(text + "")  # which refuses anything but text
+        return self._texts[-1]
+
+    def _add_delta(self, delta: Json) -> str | None:
+        content: str | list[Json] | None = delta.get("content")
+        if len(delta) > ("content" in delta):
+            _extend(self._fields, {key: value for key, value in delta.items() if key not in _MERGED_APART})
+            for call in delta.get("tool_calls") or ():
+                _extend(self._call_for(call), call)
+            for detail in delta.get("reasoning_details") or ():
+                _extend(self._detail_for(detail), detail)
+        if not isinstance(content, list):
+            return content
+        self._parts += [part for part in content if is_thinking_part(part) or "text" not in part]
+        return "".join(part.get("text") or "" for part in content if not is_thinking_part(part))
+
+    def _call_for(self, piece: Json) -> Json:
         """Some servers leave out `index` or `id`, give every call index 0, or give every piece a new id."""
-        calls = self._calls.setdefault(choice, [])
-        at_index = [call for call in reversed(calls) if piece.get("index") in (None, call.get("index"))]
+        at_index = [call for call in reversed(self._calls) if piece.get("index") in (None, call.get("index"))]
         if same := [call for call in at_index if piece.get("id") and piece["id"] == call.get("id")]:
             return same[0]
         is_named = (piece.get("function") or {}).get("name")
         if at_index and not (is_named and (piece.get("id") or _is_whole(at_index[0]))):
             return at_index[0]
-        calls.append({"type": "function"})
-        return calls[-1]
+        self._calls.append({"type": "function"})
+        return self._calls[-1]
 
-    def response(self) -> Json:
-        for index, calls in self._calls.items():
-            self._choices[index]["message"]["tool_calls"] = [
-                {key: value for key, value in _joined(call).items() if key != "index"} for call in calls
-            ]
-        choices = [_joined(self._choices[index]) for index in sorted(self._choices)]
-        is_text = any("text" in choice for choice in choices)
-        return {**self._whole, "object": "text_completion" if is_text else "chat.completion", "choices": choices}
+    def _detail_for(self, piece: Json) -> Json:
+        """OpenRouter streams the text of reasoning in pieces and then its signature. Encrypted items come whole."""
+        last = self._details[-1] if self._details else {}
+        is_same = all(piece.get(key) == last.get(key) for key in ("type", "index"))
+        if not last or not is_same or "data" in piece or any(last.get("signature", ())):
+            self._details.append({})
+        return self._details[-1]
+
+    def held_text(self) -> str:
+        return self.tags.finish(self.finish_reason in ("stop", None) and not self._calls)
+
+    def whole(self) -> Json:
+        text = "".join(self._texts)
+        choice: Json = {"finish_reason": self.finish_reason or "stop"}
+        if self._logprobs:
+            choice["logprobs"] = {"content": self._logprobs}
+        if not self._is_chat:
+            return {**choice, "text": text}
+        content = [*self._parts, {"type": "text", "text": text}] if self._parts else text if self._texts else None
+        message = {**_joined(self._fields), "role": "assistant", "content": content}
+        if self._calls:
+            message["tool_calls"] = [{k: v for k, v in _joined(call).items() if k != "index"} for call in self._calls]
+        if self._details:
+            message["reasoning_details"] = [_joined(detail) for detail in self._details]
+        return {**choice, "message": message}
+
+
+_MERGED_APART = ("content", "tool_calls", "reasoning_details")
+_SENT_WHOLE = ("role", "id", "type", "format")
 
 
 def _is_whole(call: Json) -> bool:
@@ -75,13 +171,13 @@ def _is_whole(call: Json) -> bool:
 
 def _extend(into: Json, delta: Json) -> None:
     for key, value in delta.items():
-        if value is None or key == "tool_calls":
+        if value is None:
             continue
         if isinstance(value, dict):
             if not isinstance(into.get(key), dict):  # some servers open `arguments` as text, and then send an object
                 into[key] = {}
             _extend(into[key], value)
-        elif not isinstance(value, str) or key in ("role", "id", "type"):
+        elif not isinstance(value, str) or key in _SENT_WHOLE:
             into[key] = value if value != "" else into.get(key)
         elif not isinstance(into.get(key), _Pieces):
             into[key] = _Pieces([value])

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 
-from tertulia.messages import Json, safe_name, text_of
+from tertulia.messages import Json, Message, safe_name, text_of
 
 NUDGE = "Go on, or say TERMINATE if the task is finished."
 _SILENCE = "(no reply)"
 _NO_RESULT = "This call has no result: it was not run, or did not finish."
-_OURS = ("context", "tool_responses", "override_role", "tool_call_id", "tool_calls", "function_call")
+_OURS = (
+    "context", "tool_responses", "override_role", "tool_call_id", "tool_calls", "function_call", "think",
+    "thinking_parts",
+)  # fmt: skip
 _SIMPLE = frozenset({"content", "role", "name"})
 
 
 def valid_messages(messages: Iterable[Json]) -> list[Json]:
+    """Each call is followed by its result, names are safe, and no turn is blank."""
     sent: list[Json] = []
     awaited: dict[str | None, list[Json]] = {}  # each call's result has a place straight after the call
+    stand_in = None  # for the result of an old-style call
     for message in _unpacked(messages):
         role = message.get("role")
         if role == "tool":
@@ -23,6 +28,8 @@ def valid_messages(messages: Iterable[Json]) -> list[Json]:
             else:
                 sent.append({"role": "user", "content": f"Result of an earlier call: {text_of(message)}"})
             continue
+        if role == "function" and sent and sent[-1] is stand_in:
+            sent.pop()
         calls, content = message.get("tool_calls"), message.get("content")
         # Nearly every message has one of two shapes, and the whole history passes through here for each request.
         if calls and len(message) == 3 and role == "assistant" and content is None and "content" in message:
@@ -31,12 +38,19 @@ def valid_messages(messages: Iterable[Json]) -> list[Json]:
             sent.append({"content": content, "role": role, "name": safe_name(message["name"])})
         else:
             sent.append(_cleaned(message))
+        origin = getattr(message, "origin", None)
+        if origin and origin.reasoning and role == "assistant":
+            sent[-1] = Message.of(sent[-1], origin)
         if calls:
             places_by_id: dict[str | None, list[Json]] = {}
+            outcomes = iter((origin and origin.outcomes) or ())
             for call in calls:
-                sent.append({"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT})
+                sent.append({"role": "tool", "tool_call_id": call.get("id"), "content": next(outcomes, _NO_RESULT)})
                 places_by_id.setdefault(call.get("id"), []).append(sent[-1])
             awaited |= places_by_id  # some servers use one id again in every turn
+        elif origin and origin.outcomes and message.get("function_call"):
+            name = safe_name(message["function_call"].get("name") or "unnamed")
+            sent.append(stand_in := {"role": "function", "name": name, "content": origin.outcomes[-1]})
     return sent or [{"role": "user", "content": NUDGE}]
 
 

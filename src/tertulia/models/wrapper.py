@@ -1,5 +1,6 @@
 """`OpenAIWrapper`: a config list behind one call."""
 
+import math
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,24 +8,30 @@ from itertools import count, repeat
 from typing import Any
 
 from tertulia import _bridge, events, secrets, usage
-from tertulia.errors import ConfigError
+from tertulia.errors import ConfigError, ModelError
 from tertulia.io import IOStream, printable
-from tertulia.messages import Json
-from tertulia.models import structured, wire
+from tertulia.messages import Json, Message, origin_of
+from tertulia.models import deadline, structured, wire
 from tertulia.models.cache import DiskCache
 from tertulia.models.defaults import FIND_A_MODEL, default_model
-from tertulia.models.entry import Call, Entry
-from tertulia.models.failures import is_model_failure
-from tertulia.models.providers.custom import Custom, ModelClient, as_message
+from tertulia.models.entry import Entry
+from tertulia.models.exchange import Caller
+from tertulia.models.failures import is_filtered, is_model_failure, reason_in
+from tertulia.models.providers.custom import Custom, ModelClient, as_message, is_sdk_object
+from tertulia.models.reply import Reply, ending_of, is_cut_off_unseen, normalised
 from tertulia.models.settings import NEVER_SENT, PROVIDER_KEYS, instantiate, merged, modernised
 
+_SPENT = (
+    "{entry} reached its token limit before it wrote anything visible; a model's reasoning counts against that limit. "
+    "Raise max_tokens, or lower reasoning_effort."
+)
 _MAKES_ANOTHER_ENTRY = PROVIDER_KEYS | {"model", "price"}
 # Who asks and why, carried past an override of `create`, which knows nothing of it
 _relayed: ContextVar[tuple[Any, Any]] = ContextVar("relayed", default=(None, None))
 
 
 @dataclass
-class Outcome:
+class EntryAnswer:
     """An entry's answer, as JSON. The SDK's response object is slow to build, so it is made only on request."""
 
     data: Json
@@ -45,7 +52,12 @@ class Outcome:
 
 
 class OpenAIWrapper:
-    """Tries each entry in turn. An argument of `create` beats an entry's setting, which beats a shared one."""
+    """Tries each entry in turn. An argument of `create` beats an entry's setting, which beats a shared one.
+
+    Args:
+        config_list: One dict of settings for each model, in order of trial.
+        **base_config: Settings that the entries share. With no `config_list`, they are the one entry.
+    """
 
     instantiate = staticmethod(instantiate)
 
@@ -55,7 +67,7 @@ class OpenAIWrapper:
         self.configure(config_list=config_list, **base_config)
 
     def configure(self, *, config_list: list[Json] | None = None, **base_config: Any) -> None:
-        """Replace the settings. Usage and registered model clients stay."""
+        """Replace the settings, given as to the constructor. Usage and registered model clients stay."""
         checked_entries(config_list)
         routing = base_config.pop("routing_method", None) or "fixed_order"
         if routing not in ("fixed_order", "round_robin"):
@@ -80,7 +92,12 @@ class OpenAIWrapper:
         return [found for entry in self._given for found in _with_model(entry)]
 
     def register_model_client(self, model_client_cls: type[ModelClient], **kwargs: Any) -> None:
-        """Serve the entries whose `model_client_cls` is this class's name with `model_client_cls(entry, **kwargs)`."""
+        """Serve the entries whose `model_client_cls` is this class's name.
+
+        Args:
+            model_client_cls: A class that follows `ModelClient`. It is built with the entry's settings.
+            **kwargs: Further arguments for its constructor.
+        """
         name = model_client_cls.__name__
         places = [(name, i) for i, entry in enumerate(self._given) if entry.settings.get("model_client_cls") == name]
         if not places:
@@ -91,24 +108,50 @@ class OpenAIWrapper:
             config = {key: value for key, value in entry.settings.items() if key not in ("cache", "cache_seed")}
             entry.provider = self._custom[place] = Custom(model_client_cls(config, **kwargs))  # type: ignore[call-arg]
 
-    async def _create(self, **config: Any) -> Any:
-        """Complete `messages` or a `prompt`. The response has `cost`, `config_id` and `pass_filter` too."""
-        wrapper, call = _relayed.get()
-        call = call if wrapper is self else Call(getattr(config.get("agent"), "name", ""))
-        return (await self.complete(config, call)).as_object()
+    def create(self, **config: Any) -> Any:
+        """Complete `messages` or a `prompt`.
 
-    create, a_create = _bridge.twins(_create)
+        Args:
+            **config: `messages` or `prompt`, and any setting that an llm_config takes.
 
-    async def reply(self, config: Json, call: Call) -> Json:
-        """For the core: the first choice's message, by way of `create` only where that is overridden."""
-        if _bridge.overridden(self, "create"):
-            with _bridge.bound(_relayed, (self, call)):
-                response = await _bridge.route(self, "create", **config)
-            return as_message(self.extract_text_or_completion_object(response)[0])
-        message: Json = (await self.complete(config, call)).data["choices"][0].get("message") or {}
-        return message
+        Returns:
+            The OpenAI SDK's response object, with `cost`, `config_id` and `pass_filter` too.
+        """
+        return _bridge.run(self._create(config))
 
-    async def complete(self, config: Json, call: Call) -> Outcome:
+    async def a_create(self, **config: Any) -> Any:
+        """The async form of `create`."""
+        return await _bridge.a_run(self._create(config))
+
+    async def _create(self, config: Json) -> Any:
+        wrapper, caller = _relayed.get()
+        caller = caller if wrapper is self else Caller(getattr(config.get("agent"), "name", ""))
+        return (await self.complete(config, caller)).as_object()
+
+    async def reply(self, config: Json, caller: Caller) -> Reply:
+        """For the core: the model's reply, by way of `create` only where that is overridden."""
+        caller.needs_content, position = True, len(caller.history)
+        try:
+            if _bridge.overridden(self, "create"):
+                return Reply.of(await self._through_override(config, caller), caller.agent, position)
+            answer = await self.complete(config, caller)
+        except Exception as error:
+            if is_filtered(error):
+                return Reply.refusal(reason_in(getattr(error, "body", None) or error))
+            raise
+        return Reply.of(answer.data, caller.agent, position, answer.usage)
+
+    async def _through_override(self, config: Json, caller: Caller) -> Json:
+        """What an override of `create` gives, which may be a mock, as the JSON of a response."""
+        with _bridge.bound(_relayed, (self, caller)):
+            response = await _bridge.through(self).a_create(**config)
+        choice: Json = {"message": as_message(self.extract_text_or_completion_object(response)[0])}
+        data = response.to_dict(warnings=False) if is_sdk_object(response) else {}
+        if own := (data.get("choices") or [{}])[0]:  # with its ending and its reasoning
+            choice = {**own, "message": {**own.get("message", {}), **choice["message"]}}
+        return normalised({**data, "choices": [choice]})
+
+    async def complete(self, config: Json, caller: Caller) -> EntryAnswer:
         """For the core: `create` without the response object."""
         config = modernised(config)
         entries = self._given if config.get("model") else self.entries
@@ -116,16 +159,18 @@ class OpenAIWrapper:
         for tried in range(len(entries)):
             index, is_last = (start + tried) % len(entries), tried == len(entries) - 1
             try:
-                outcome = await self._try(entries[index], index, config, call)
+                with deadline.within(_time_for_entry(is_last)):
+                    answer = await self._try(entries[index], index, config, caller)
             except Exception as error:
-                if is_last or not is_model_failure(error) or getattr(error, "code", None) == "content_filter":
+                if is_last or not is_model_failure(error) or is_filtered(error):
                     raise
             else:
-                if outcome.pass_filter or is_last:
+                if answer.pass_filter or is_last or ending_of(answer.data["choices"][0]) == "refused":
                     break
-        return outcome
+            caller.withdraw_draft()
+        return answer
 
-    async def _try(self, entry: Entry, index: int, config: Json, call: Call) -> Outcome:
+    async def _try(self, entry: Entry, index: int, config: Json, caller: Caller) -> EntryAnswer:
         if not _MAKES_ANOTHER_ENTRY.isdisjoint(config):
             entry = entry.changed({key: config[key] for key in _MAKES_ANOTHER_ENTRY & config.keys()})
         settings = entry.settings | config
@@ -133,20 +178,28 @@ class OpenAIWrapper:
         cache = settings.get("cache")
         if cache is None and settings.get("cache_seed") is not None:
             cache = DiskCache(settings["cache_seed"])
-        shape = request.get("response_format")
-        if is_shaped := isinstance(shape, type) and "model_client_cls" not in settings:
+        shape = None if "model_client_cls" in settings else request.get("response_format")
+        if isinstance(shape, type):
             request["response_format"] = structured.response_format(shape)
-        data, used = await entry.ask(_filled_in(request, settings), call, cache)
+        data, used = await entry.ask(_filled_in(request, settings), caller, cache)
         self._ledger.add(used)
-        outcome = Outcome(structured.checked(data, shape) if is_shaped else data, used, index)
+        if caller.needs_content and is_cut_off_unseen(data):
+            raise ModelError(_SPENT.format(entry=f"{entry.label} ({entry.model})"))
+        if (shape and shape != {"type": "text"}) or "response_format" in caller.optional:
+            data = structured.unfenced(data)
+        answer = EntryAnswer(structured.checked(data, shape) if isinstance(shape, type) else data, used, index)
         if test := settings.get("filter_func"):
-            passed = await _bridge.inline(test, context=settings.get("context"), response=outcome.as_object())
-            outcome.pass_filter = bool(passed)
-        return outcome
+            passed = await _bridge.inline(test, context=settings.get("context"), response=answer.as_object())
+            answer.pass_filter = bool(passed)
+        return answer
 
     @classmethod
     def extract_text_or_completion_object(cls, response: Any) -> list[Any]:
-        """For each choice its text, or the message object if that has calls."""
+        """For each choice its text, or the message object if that has calls.
+
+        Args:
+            response: What `create` gave.
+        """
         if retrieve := getattr(response, "message_retrieval_function", None):
             return list(retrieve(response))
         if not hasattr(response.choices[0], "message"):
@@ -156,6 +209,7 @@ class OpenAIWrapper:
 
     @property
     def total_usage_summary(self) -> Json | None:
+        """The cost and the tokens of each model, or None before the first call."""
         return self._ledger.summary(usage.TOTAL)
 
     @property
@@ -164,9 +218,15 @@ class OpenAIWrapper:
         return self._ledger.summary(usage.ACTUAL)
 
     def clear_usage_summary(self) -> None:
+        """Start counting afresh."""
         self._ledger = usage.Ledger()
 
     def print_usage_summary(self, mode: str | list[str] | tuple[str, ...] = ("actual", "total")) -> None:
+        """Print the cost and the tokens of each model.
+
+        Args:
+            mode: "actual" leaves out answers from a cache, and "total" counts them. A list prints both.
+        """
         kinds = {"actual": (usage.ACTUAL, "without cache hits"), "total": (usage.TOTAL, "with cache hits")}
         modes = [mode] if isinstance(mode, str) else mode
         if not modes or not set(modes) <= kinds.keys():
@@ -184,6 +244,14 @@ def checked_entries(config_list: Any) -> list[Json]:
     if not isinstance(config_list or [], list | tuple) or not all(isinstance(e, dict) for e in config_list or ()):
         raise ConfigError('config_list must be a list of dicts, like [{"model": "NAME", "api_key": "KEY"}].')
     return list(config_list or ())
+
+
+def _time_for_entry(is_last: bool) -> float | None:
+    """An entry that hangs must leave time for the next, and the last must fail before the turn is given up."""
+    left = deadline.left()
+    if left == math.inf:
+        return None
+    return left - min(left / 20, 0.5) if is_last else left / 2
 
 
 def _with_model(entry: Entry) -> list[Entry]:
@@ -204,5 +272,8 @@ def _filled_in(request: Json, settings: Json) -> Json:
         return wire.without_empty_lists({**request, "prompt": instantiate(request["prompt"], context, formats)})
     messages = request["messages"]
     if context:
-        messages = [{**m, "content": instantiate(m.get("content"), context, formats)} for m in messages]
+        messages = [
+            Message.of({**m, "content": instantiate(m.get("content"), context, formats)}, origin_of(m))
+            for m in messages
+        ]
     return wire.without_empty_lists({**request, "messages": wire.valid_messages(messages)})

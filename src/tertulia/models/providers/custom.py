@@ -8,18 +8,22 @@ from tertulia.models.providers import OnChunk
 
 
 class ModelClient(Protocol):
-    """What a class given to `register_model_client` supplies."""
+    """What a class given to `register_model_client` supplies. It is built with its entry's settings."""
 
     RESPONSE_USAGE_KEYS: list[str] = ["prompt_tokens", "completion_tokens", "total_tokens", "cost", "model"]
 
-    def create(self, params: Json) -> Any: ...
+    def create(self, params: Json) -> Any:
+        """Answer the request in `params`, which has `messages` and the entry's settings, with any object."""
 
-    def message_retrieval(self, response: Any) -> list[Any]: ...
+    def message_retrieval(self, response: Any) -> list[Any]:
+        """The text, or the message with calls, of each choice in `response`."""
 
-    def cost(self, response: Any) -> float: ...
+    def cost(self, response: Any) -> float:
+        """What `response` cost, in dollars."""
 
     @staticmethod
-    def get_usage(response: Any) -> Json: ...
+    def get_usage(response: Any) -> Json:
+        """The figures of `response`, under the `RESPONSE_USAGE_KEYS`."""
 
 
 class Translated(dict[str, Any]):
@@ -56,14 +60,45 @@ def as_message(reply: Any) -> Json:
     """Text, a dict or any message object, as a dict."""
     if reply is None or isinstance(reply, str):
         return {"role": "assistant", "content": reply}
-    return {"role": "assistant", **_as_json(reply)}
+    return {"role": "assistant", **as_json(reply)}
 
 
-def _as_json(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
+def is_sdk_object(value: object) -> bool:
+    """Whether it is one of the OpenAI SDK's responses, and no mock of one."""
+    return type(value).__module__.startswith("openai.types.")
+
+
+def as_json(value: Any) -> Any:
+    """A response or any part of one as JSON data: an SDK's object, a plain one, or what was set on a mock."""
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    if isinstance(value, dict) or hasattr(value, "__dict__"):
-        return {key: _as_json(item) for key, item in (value if isinstance(value, dict) else vars(value)).items()}
-    return value
+        return [as_json(item) for item in value]
+    if is_sdk_object(value):
+        return value.to_dict(mode="json", warnings=False)
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump(mode="json")
+    if type(value).__module__ == "unittest.mock":
+        return _from_mock(value)
+    return as_json(vars(value)) if hasattr(value, "__dict__") and not isinstance(value, str) else value
+
+
+def _from_mock(mock: Any, name: str = "") -> Json:
+    fields = _MOCKED.get(name) or [field for names in _MOCKED.values() for field in names]
+    found = {}
+    for field in fields:
+        value = getattr(mock, field, None)
+        if type(value).__module__ != "unittest.mock":
+            found[field] = as_json(value)
+        elif field in _MOCKED and field != name:  # a mock makes up whatever is asked of it, and that holds nothing
+            found[field] = _from_mock(value, field)
+    return {field: value for field, value in found.items() if value not in (None, {})}
+
+
+_MOCKED = {
+    "response": ("id", "model", "choices", "usage", "finish_reason", "message", "delta", "function"),
+    "usage": ("prompt_tokens", "completion_tokens", "total_tokens"),
+    "message": ("content", "tool_calls", "refusal"),
+    "delta": ("content", "tool_calls"),
+    "function": ("name", "arguments"),
+}

@@ -1,26 +1,33 @@
-"""The errors of each provider's own SDK, read as ours."""
+"""The errors of each vendor's own SDK, read as ours."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
-from tertulia.models.failures import ProviderError, Unreachable
+from tertulia.models.failures import BrokenAnswer, ProviderError, Unreachable, error_in, refusal
+from tertulia.models.providers.http import root_cause
 
 _SETUP = {
     "NoRegionError": 'Bedrock needs a region. Set AWS_REGION, or give the entry an "aws_region".',
     "MissingApiKeyError": "No credentials or project were found. The providers page of the docs lists the settings.",
 }
+_AWS_STREAM_STATUS = {"validationException": 400, "throttlingException": 429}
 
 
 def of_setup(error: Exception) -> ConfigError:
-    return ConfigError(_SETUP.get(type(_causes(error)[0]).__name__, _said(error)))
+    cause = _causes(error)[0]
+    return ConfigError(_SETUP.get(type(cause).__name__, str(cause)))
 
 
-def may_pass(failure: Exception) -> bool:
-    """Whether a `translated` error is worth another try."""
-    status = getattr(failure, "status_code", None) or 0
-    return isinstance(failure, TimeoutError | Unreachable) or status in (408, 409, 429) or status >= 500
+@contextmanager
+def as_ours() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _translated(error) from None  # the SDK's error holds the request, and so the key
 
 
 def _causes(error: BaseException) -> list[BaseException]:
@@ -33,48 +40,54 @@ def _causes(error: BaseException) -> list[BaseException]:
     return found
 
 
-def translated(error: Exception) -> Exception:
-    causes, said = _causes(error), _said(error)
-    kinds = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
+def _translated(error: Exception) -> Exception:
+    causes = _causes(error)
+    cause, body = causes[0], _body(causes[0])
+    kinds = " ".join(kind.__name__ for one in causes for kind in type(one).__mro__)
+    if "EventStreamError" in kinds:
+        return BrokenAnswer(str(cause), _AWS_STREAM_STATUS.get(_aws(cause).get("Error", {}).get("Code")))
     if status := _status(error):
-        return ProviderError(said, 401 if "API key not valid" in said else status)  # Gemini says that with a 400
+        is_bad_key = "API key not valid" in str(cause)  # Gemini says that with a 400
+        return refusal(401 if is_bad_key else status, body or str(cause), _headers(cause))
     if "Timeout" in kinds:
         return TimeoutError()
-    if any(kind in kinds for kind in ("Connect", "TransportError", "ProtocolError", "NoResponse")):
-        return Unreachable(f"{said.rstrip('.') or type(causes[0]).__name__}.")
-    if "unexpected keyword" in said or "extra_forbidden" in said or "ParamValidationError" in kinds:
-        return TypeError(f"llm_config has a setting that this provider lacks or cannot use: {said}")
-    return ProviderError(said, 400 if "UnsupportedParameter" in kinds else None)
+    if any(kind in kinds for kind in ("Connect", "TransportError", "ProtocolError", "NoResponse", "SSLError")):
+        return Unreachable(root_cause(cause))
+    if "unexpected keyword" in str(cause) or "extra_forbidden" in str(cause) or "ParamValidationError" in kinds:
+        return TypeError(f"llm_config has a setting that this provider lacks or cannot use: {cause}")
+    if isinstance(body, dict):
+        return error_in(body)
+    if any(kind in kinds for kind in ("JSONDecodeError", "UnknownApiResponseError", "ParserError")) or (
+        "ValidationError" in kinds and "finish_reason" in str(cause)  # any-llm has no word for an "error" ending
+    ):
+        return BrokenAnswer(f"The answer could not be read: {cause}")
+    return ProviderError(str(cause), 400 if "UnsupportedParameter" in kinds else None)
+
+
+def _aws(error: BaseException) -> Json:
+    response = getattr(error, "response", None)
+    return response if isinstance(response, dict) else {}
 
 
 def _status(error: Exception) -> int | None:
     cause = _causes(error)[0]
-    aws = _aws_metadata(cause).get("HTTPStatusCode")
+    aws = _aws(cause).get("ResponseMetadata", {}).get("HTTPStatusCode")
     found = (getattr(error, "status_code", None), getattr(cause, "code", None), aws)
     return next((status for status in found if isinstance(status, int) and status >= 300), None)
 
 
-def _aws_metadata(error: BaseException) -> Json:
-    response = getattr(error, "response", None)
-    return response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
+def _headers(error: BaseException) -> Mapping[str, str]:
+    holders = (error, getattr(error, "response", None))
+    found = [
+        _aws(error).get("ResponseMetadata", {}).get("HTTPHeaders"),
+        *(getattr(h, "headers", None) for h in holders),
+    ]
+    return next(filter(None, found), {})
 
 
-def retry_after(error: Exception) -> float | None:
-    cause = _causes(error)[0]
-    holders = (cause, getattr(cause, "response", None))
-    for headers in (_aws_metadata(cause).get("HTTPHeaders"), *(getattr(h, "headers", None) for h in holders)):
-        with suppress(TypeError, KeyError, ValueError):
-            if 0 <= (seconds := float(headers["retry-after"])) <= 60:  # type: ignore[index]
-                return seconds
-    return None
-
-
-def _said(error: Exception) -> str:
-    """The server's own sentence, without the SDK's wrapping."""
-    cause = _causes(error)[0]
-    body = getattr(cause, "body", None) or getattr(cause, "details", None) or getattr(cause, "error", None)
-    with suppress(TypeError, ValueError):
-        body = json.loads(body)  # type: ignore[arg-type]
-    while isinstance(body, dict):
-        body = body.get("error") or body.get("message")
-    return body if isinstance(body, str) else str(cause)
+def _body(error: BaseException) -> Any:
+    """What the server sent, without the SDK's wrapping."""
+    body = (
+        getattr(error, "body", None) or getattr(error, "details", None) or _aws(error).get("Error", {}).get("Message")
+    )
+    return json.loads(body.model_dump_json()) if hasattr(body, "model_dump_json") else body
