@@ -81,8 +81,6 @@ def test_any_chunking_and_interleaving_gives_the_same_answer(texts, arguments, r
                 on_chunk(piece("", "f", index=index, id=f"id{index}"))
             while any(lanes):
                 on_chunk(random.choice([lane for lane in lanes if lane]).pop(0))
-            for index in range(len(texts)):
-                on_chunk(chunk({}, index, finish_reason="stop"))
 
     heard = []
     with events.subscribe(heard.append, tokens=True):

@@ -57,7 +57,7 @@ class ModelMixin(BaseAgent):
             self.name,
             visible=instruction.visible,
             history=messages,
-            on_withdrawn=getattr(instruction, "restart", lambda: None),
+            on_withdrawn=instruction.restart,
         )
         reply = await client.reply(request, caller)
         if reply.ending == "cut_off":

@@ -10,7 +10,7 @@ from tertulia.messages import Json
 from tertulia.models import deadline, estimates, overflow, profiles, quirks, reasoning, reply, turns
 from tertulia.models.providers import Provider, Traits
 from tertulia.models.retries import retrying
-from tertulia.models.streaming import Assembly
+from tertulia.models.streaming import DONE, Assembly
 
 _MOST_CORRECTIONS = 2
 _BAD_CALL = (
@@ -108,7 +108,8 @@ class Exchange:
         kept = self._request["messages"]
         if self.room != math.inf:
             kept = overflow.trimmed(kept, self.room, self._caller.history)
-        messages, source = kept + self._corrections, {}
+        messages = kept + self._corrections
+        source: Json = {}
         if self._traits.is_server:
             messages = turns.with_own_turns_answered(messages)
             if not self._traits.is_openai:
@@ -149,6 +150,8 @@ class Exchange:
             assembly.add(chunk)
 
         await self._provider.stream(body, assembly.add if deadline.left() == math.inf else add_in_time)
+        if not self._traits.is_server:  # a script has no connection to lose
+            assembly.add(DONE)
         return assembly.response()
 
     def _adapt(self, error: Exception, sent: "_Sent") -> bool:

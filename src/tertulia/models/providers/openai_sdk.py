@@ -69,7 +69,7 @@ def parameters_of(path: str) -> frozenset[str]:
 
 async def _close_all(clients: dict[str, Any]) -> None:
     for client in clients.values():
-        if isinstance(client, openai._client.AsyncOpenAI):
+        if inspect.iscoroutinefunction(client.close):
             await client.close()
 
 
