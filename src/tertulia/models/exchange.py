@@ -97,7 +97,7 @@ class Exchange:
                 if not self._adapt(error, sent):
                     raise
         self._remember(sent)
-        if self._traits.is_server:
+        if sent.source and reasoning.is_in(response["choices"][0].get("message") or {}):
             response["source"] = sent.source
         return response
 
@@ -122,7 +122,9 @@ class Exchange:
         """The messages with this agent's earlier reasoning, and the source to note on the reasoning to come."""
         # One API's reasoning means nothing to another, even from the same model.
         by_responses = "use_responses" in known and ("tools" in self._request or "functions" in self._request)
-        model = f"{self._model} at {self._provider.endpoint}{self._traits.api}{'/responses' * by_responses}"
+        model = reasoning.model_id(
+            self._model, self._provider.endpoint + (self._traits.api or "/responses" * by_responses)
+        )
         is_wanted = self._caller.purpose == "reply" and known.isdisjoint(quirks.DROPS_REASONING)
         prefix = reasoning.Prefix(self._request) if "claude" in self._model else None
         messages = reasoning.restored(messages, self._caller.agent if is_wanted else None, model, prefix)

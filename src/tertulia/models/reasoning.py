@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import blake2b
 
 from tertulia.messages import Json, calls_in, origin_of, parts_of, spelled_out
@@ -118,8 +119,18 @@ def _without_thinking_parts(message: Json, parts: list[Json]) -> Json:
     return {**message, "content": content, **({"thinking_parts": thinking} if thinking else {})}
 
 
-def record(answered: Json, kept: Json, agent: str, source: Json) -> Json | None:
-    """What `Origin.reasoning` holds for a reply, if the model reasoned.
+def is_in(message: Json) -> bool:
+    return any(map(message.get, FIELDS)) or any("extra_content" in call for call in message.get("tool_calls") or ())
+
+
+@lru_cache(maxsize=256)
+def model_id(model: str, url: str) -> str:
+    """Tells models apart in stored data, which holds no server's address."""
+    return f"{model}@{blake2b(url.encode(), digest_size=4).hexdigest()}"
+
+
+def record(answered: Json, kept: Json, agent: str, source: Json) -> Json:
+    """What `Origin.reasoning` holds for a reply.
 
     Args:
         answered: The response's message.
@@ -129,8 +140,6 @@ def record(answered: Json, kept: Json, agent: str, source: Json) -> Json | None:
     """
     fields = {name: answered[name] for name in FIELDS if answered.get(name)}
     signatures = [call.get("extra_content") for call in answered.get("tool_calls") or ()]
-    if not fields and not any(signatures):
-        return None
     return {"agent": agent, **source, "reply": _digest(kept), "fields": fields, "calls": signatures}
 
 
