@@ -7,7 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tertulia.sandbox import CodeBlock, MarkdownCodeExtractor
-from tertulia.sandbox.blocks import CODE_BLOCK_PATTERN, extract_code, filename_of, infer_lang, runnable_blocks
+from tertulia.sandbox.blocks import (
+    CODE_BLOCK_PATTERN,
+    extract_code,
+    filename_of,
+    has_open_fence,
+    infer_lang,
+    runnable_blocks,
+)
 
 
 @pytest.mark.parametrize(
@@ -26,6 +33,20 @@ from tertulia.sandbox.blocks import CODE_BLOCK_PATTERN, extract_code, filename_o
         ("Use ```print(1)```\nor `x`.\n```sh\nls\n```", [("sh", "ls")]),
         ("A fence is ``` and a tag.\n```sh\nls\n```", [("sh", "ls")]),
         ("```python\n```\n```python\nnever closed", []),
+        (
+            "```py\ns = '''\n```sh\nls\n```\n'''\n```\n```sh\npwd\n```",
+            [("py", "s = '''\n```sh\nls\n```\n'''"), ("sh", "pwd")],
+        ),
+        ("```py\ns = '''open\n```\nOr:\n```py\nt = '''x'''\n```", [("py", "s = '''open"), ("py", "t = '''x'''")]),
+        ("```py\nx = 1  # '''\n```\n```py\ny = 2  # '''\n```", [("py", "x = 1  # '''"), ("py", "y = 2  # '''")]),
+        ("```sh\ncat > a <<'EOF'\n```\nEOF\n```", [("sh", "cat > a <<'EOF'\n```\nEOF")]),
+        ("```sh\necho $((a << b))\n```\n```sh\nls\n```", [("sh", "echo $((a << b))"), ("sh", "ls")]),
+        ("```md\n# filename: a.md\n```sh\nls\n```\nend\n```", [("md", "# filename: a.md\n```sh\nls\n```\nend")]),
+        ("```markdown\nTo wipe it:\n```sh\nls\n```\nor\n```sh\nrm a\n```\n```", []),
+        (
+            "```yaml\n# a.yaml\nx: 1\n```\n```\n# filename: needs.txt\nrich\n```",
+            [("text", "# filename: needs.txt\nrich")],
+        ),
     ],
 )
 def test_runnable_blocks(text, expected):
@@ -57,6 +78,18 @@ def test_languages_and_file_names():
 def test_blocks_come_back_as_written_and_as_the_pattern_finds_them(blocks):
     text = "\nSome prose.\n".join(f"```{tag}\n{code}\n```" for tag, code in blocks)
     assert extract_code(text) == blocks == re.findall(CODE_BLOCK_PATTERN, text, re.DOTALL)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.sampled_from(["```", "```sh", "it's", "# '", '"', "\\\\", "x"])), st.sampled_from(["'''", '"""']))
+def test_any_text_in_a_python_string_stays_in_its_block(lines, quote):
+    code = "\n".join([f"text = {quote}", *lines, quote, "print(text)"])
+    assert runnable_blocks(f"```python\n{code}\n```\nDone.") == [CodeBlock(code, "python")]
+    assert not has_open_fence(f"```python\n{code}\n```") and has_open_fence("```sh\nls\n```\n```python\nx")
+
+
+def test_many_unclosed_strings_take_linear_time():
+    assert len(runnable_blocks("```sh\ncat <<EOF\n```\n" * 30_000)) == 30_000
 
 
 @pytest.mark.parametrize("piece", ["x ```a\n", "`", "``` ", " ", "\n"])
