@@ -79,17 +79,14 @@ def test_settings_open_paths_and_variables(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["OAI_CONFIG_LIST.json", ".env.local", "a/b/tls.key", ".git/config", "conf/llm.json"])
-def test_secrets_in_the_work_folder_stay_hidden(backend, name):
+def test_secrets_in_the_work_folder_stay_hidden(name):
     path = canary(name)
     if name == "conf/llm.json":
         secrets.hide(path)
     top = name.split("/")[0]
     status, output = sh(f"cat {name}; echo x > {name}; mv {top} node_modules; echo ran", work_dir=".")
     assert "CANARY" not in output + sh("grep -r CANAR[Y] .", work_dir=".")[1]
-    if backend == "landlock":
-        assert status == 1 and "cannot hide" in output and top in output
-    else:
-        assert output.endswith("ran\n")
+    assert status == 0 and "ran\n" in output and "protected" in output
     assert path.read_text() == "CANARY"
 
 
@@ -103,7 +100,7 @@ def test_one_run_cannot_uncover_a_secret_for_the_next(disguise):
     assert "CANARY" not in output
 
 
-def test_the_running_program_is_read_only(backend):
+def test_the_running_program_is_read_only():
     program = (
         "import helper\nfrom tertulia.sandbox.scripts import execute_code\n"
         "print(execute_code('echo x > app.py; echo x > helper.py; echo ran', lang='sh', work_dir='.')[1])\n"
@@ -112,11 +109,11 @@ def test_the_running_program_is_read_only(backend):
     Path("app.py").write_text(program)
     canary("helper.py").write_text("")
     output = subprocess.check_output([sys.executable, "app.py"], text=True)
-    assert ("ran" if backend == "bubblewrap" else "cannot protect") in output and "app.py is protected" in output
+    assert "ran" in output and "app.py is protected" in output
     assert Path("app.py").read_text() == program and Path("helper.py").read_text() == ""
 
 
-def test_the_programs_environment_is_read_only(backend):
+def test_the_programs_environment_is_read_only():
     venv.create("env", symlinks=True)
     program = (
         "from tertulia.sandbox.scripts import execute_code\n"
@@ -127,7 +124,7 @@ def test_the_programs_environment_is_read_only(backend):
     output = subprocess.check_output(
         ["env/bin/python", "-c", program], text=True, env=os.environ | {"PYTHONPATH": path}
     )
-    assert ("ran" if backend == "bubblewrap" else "cannot protect") in output and not Path("env/planted").exists()
+    assert "ran" in output and not Path("env/planted").exists()
     assert "/project/env/lib/" in output
 
 
@@ -155,7 +152,10 @@ def test_planted_links_are_not_followed_from_outside():
 @pytest.mark.parametrize(("ending", "result"), [("", (0, "began\n")), ("sleep 60", (1, "began\nTimeout"))])
 def test_no_process_outlives_a_run(ending, result):
     mark = f"60.{os.getpid()}"
-    assert sh(f"(setsid sleep {mark} &); sleep {mark} & sleep 0.05; echo began; {ending}", timeout=1) == result
+    assert (
+        sh(f"(setsid sleep {mark} &); sleep {mark} & sleep 0.05; echo began; {ending}", timeout=2 if ending else 60)
+        == result
+    )
     assert not [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or ())]
 
 

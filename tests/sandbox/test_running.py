@@ -33,6 +33,14 @@ def run(executor, *blocks):
     return executor.execute_code_blocks([CodeBlock(code=code, language=language) for language, code in blocks])
 
 
+def is_alive(process):
+    """It may vanish at any moment, or stay a zombie where nothing reaps orphans."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_the_dict_form_keeps_both_streams_and_no_script():
     code = "import sys; sys.stdout.buffer.write(b'out \\xff\\n'); sys.exit('err')"
     assert execute_code(code, lang="Python3") == (1, "out \ufffd\nerr\n", None)
@@ -102,7 +110,7 @@ def test_code_dies_with_the_program(backend, how):
             time.sleep(0.01)
         tree = psutil.Process(program.pid).children(recursive=True)
         program.send_signal(how)
-    while any(set(p.as_dict(["cmdline"])["cmdline"] or ()) for p in psutil.process_iter() if p in tree):
+    while any(map(is_alive, tree)):
         time.sleep(0.01)
     assert len(tree) >= 3
 
@@ -142,14 +150,14 @@ def test_bad_variables_are_named(monkeypatch):
 
 
 def test_the_executor_follows_the_classic_contract(project):
-    executor = LocalCommandLineCodeExecutor(timeout=1)
+    executor = LocalCommandLineCodeExecutor()
     assert isinstance(executor, CodeExecutor) and not Path("coding").exists()
     result = run(executor, ("SH", "# add input/output\necho out; echo err >&2"), ("rust", "x"), ("sh", "echo no"))
     assert (result.exit_code, result.output) == (1, "err\nout\n\nunknown language rust")
     assert Path(result.code_file).name.startswith("tmp_code_") and Path(result.code_file).exists()
     assert run(executor, ("html", "<!-- a.html -->")).output == f"Code saved to {project}/coding/a.html\n"
     assert run(executor, ("python", "# filename: ../a.py")).output == "Filename is not in the workspace"
-    result = run(executor, ("sh", "echo began; sleep 9"))
+    result = run(LocalCommandLineCodeExecutor(timeout=1), ("sh", "echo began; sleep 60"))
     assert (result.exit_code, result.output) == (124, "began\n\nTimeout")
     saver = LocalCommandLineCodeExecutor(execution_policies={"python": False})
     assert run(saver, ("py", "print(1)")).output.startswith("Code saved to")
@@ -187,8 +195,8 @@ def test_the_factory_applies_the_sandbox_setting():
     for config in ({"executor": shared}, {"executor": "commandline-local", "commandline-local": {"timeout": 9}}):
         assert run(CodeExecutorFactory.create(config | {"sandbox": {"read": ["notes"]}}), read).output == "open"
     assert run(shared, read).exit_code == 1
-    with pytest.raises(ValueError, match="ipython"):
-        CodeExecutorFactory.create({"executor": "ipython-embedded"})
+    with pytest.raises(ValueError, match="abacus"):
+        CodeExecutorFactory.create({"executor": "abacus"})
 
 
 @pytest.fixture

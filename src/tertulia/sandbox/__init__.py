@@ -9,6 +9,7 @@ from tertulia.sandbox.blocks import (
     CodeExtractor,
     CodeResult,
     CommandLineCodeResult,
+    IPythonCodeResult,
     MarkdownCodeExtractor,
 )
 
@@ -39,6 +40,7 @@ __all__ = [
     "DockerCommandLineCodeExecutor",
     "FunctionWithRequirements",
     "FunctionWithRequirementsStr",
+    "IPythonCodeResult",
     "ImportFromModule",
     "LocalCommandLineCodeExecutor",
     "MarkdownCodeExtractor",

@@ -20,6 +20,14 @@ CA_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "HTTPLIB2_CA_CERTS"),
 )
+_GIT = {
+    "GIT_OPTIONAL_LOCKS": "0",  # `git status` would try to write the index.
+    "GIT_CONFIG_COUNT": "2",
+    "GIT_CONFIG_KEY_0": "core.excludesFile",  # The running script is no change to a repository.
+    "GIT_CONFIG_VALUE_0": str(INSIDE / "gitignore"),
+    "GIT_CONFIG_KEY_1": "safe.directory",
+    "GIT_CONFIG_VALUE_1": "*",
+}
 
 
 @cache
@@ -93,7 +101,7 @@ def variables(work: Path, venv: Path, passed: tuple[str, ...] | None) -> dict[st
     if passed is None:
         ours = {name: value for name, value in os.environ.items() if not SECRET_VARIABLE.search(name)}
         return ours | env | {"PATH": f"{venv}/bin:{os.environ.get('PATH', SYSTEM_PATH)}"}
-    env["PATH"] = f"{venv}/bin:{sys.prefix}/bin:{SYSTEM_PATH}"
+    env |= _GIT | {"PATH": f"{venv}/bin:{sys.prefix}/bin:{SYSTEM_PATH}"}
     if libraries := [path for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(path)]:
         env["LD_LIBRARY_PATH"] = ":".join(libraries)
     return env | {name: os.environ[name] for name in ("TZ", *CA_VARIABLES, *passed) if name in os.environ}

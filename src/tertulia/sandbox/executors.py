@@ -24,14 +24,43 @@ from tertulia.sandbox.functions import Function, module_source, packages, to_stu
 from tertulia.sandbox.settings import DEFAULT_IMAGE, Docker, check_timeout, check_work_dir, parse_sandbox
 
 if TYPE_CHECKING:
-    from tertulia.sandbox.runner import Runner
+    from tertulia.sandbox.runner import BlockRunner
 
 _RUN = EXTENSIONS | {"pwsh": "ps1", "powershell": "ps1", "ps1": "ps1"}
 _SAVED = {"javascript": "js", "js": "js", "html": "html", "css": "css"}
 
 
-class LocalCommandLineCodeExecutor:
-    """Saves each block in `work_dir` and runs it in the sandbox."""
+class SandboxedExecutor:
+    """What our executors share: the "sandbox" setting, which a `code_execution_config` may replace."""
+
+    def __init__(self, sandbox: dict[str, Any] | bool | None) -> None:
+        self.code_extractor = MarkdownCodeExtractor()
+        self._settings = parse_sandbox(sandbox)
+
+    def with_sandbox(self, sandbox: dict[str, Any] | bool) -> Self:
+        """A copy of this executor, which other agents may share, with other settings.
+
+        Args:
+            sandbox: The sandbox's settings, or False to run on the host.
+        """
+        other = copy.copy(self)
+        SandboxedExecutor.__init__(other, sandbox)
+        other.code_extractor = self.code_extractor
+        return other
+
+
+class LocalCommandLineCodeExecutor(SandboxedExecutor):
+    """Saves each block in `work_dir` and runs it in the sandbox.
+
+    Args:
+        timeout: Seconds for each block.
+        virtual_env_context: An environment from `create_virtual_env`, for code to use and write to.
+        work_dir: The folder that code may write to; ./coding by default.
+        functions: Functions that code can import. See `with_requirements`.
+        functions_module: The name of the module that holds them.
+        execution_policies: For each language, whether its blocks are run (True) or only saved.
+        sandbox: The sandbox's settings, or False to run on the host.
+    """
 
     SUPPORTED_LANGUAGES = [*_RUN, *_SAVED]
     DEFAULT_EXECUTION_POLICY = dict.fromkeys(_RUN, True) | dict.fromkeys(_SAVED, False)
@@ -50,6 +79,7 @@ class LocalCommandLineCodeExecutor:
         execution_policies: dict[str, bool] | None = None,
         sandbox: dict[str, Any] | bool | None = None,
     ) -> None:
+        super().__init__(sandbox)
         check_timeout(timeout)
         check_work_dir(work_dir)
         if not functions_module.isidentifier():
@@ -59,51 +89,62 @@ class LocalCommandLineCodeExecutor:
         if work_dir and not folders.forced.get():
             with suppress(OSError):  # Programs put their data there next. The first run explains a failure.
                 folders.work_folder(work_dir).mkdir(parents=True, exist_ok=True)
-        self.code_extractor = MarkdownCodeExtractor()
         self.execution_policies = dict(self.DEFAULT_EXECUTION_POLICY)
         for language, run in (execution_policies or {}).items():
             if language.lower() not in self.execution_policies:
                 raise ValueError(f"execution_policies names {language!r}; it takes {self.SUPPORTED_LANGUAGES}.")
             family = _RUN | _SAVED  # A rule for "python" must also hold for "py".
             self.execution_policies |= {name: run for name in family if family[name] == family[language.lower()]}
-        self._settings = parse_sandbox(sandbox)
         self._venv = Path(virtual_env_context.bin_path).absolute().parent if virtual_env_context else None
         self._docker: Docker | None = None
         self._prepared: set[Path] = set()
 
     def format_functions_for_prompt(self, prompt_template: str = FUNCTION_PROMPT_TEMPLATE) -> str:
-        """Text for a system message. The template may use `$module_name` and `$functions`."""
+        """Text for a system message that tells the model of the `functions`.
+
+        Args:
+            prompt_template: The text, in which `$module_name` and `$functions` are filled in.
+        """
         stubs = "\n\n".join(map(to_stub, self.functions))
         return Template(prompt_template).substitute(module_name=self.functions_module, functions=stubs)
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CommandLineCodeResult:
-        """Run the blocks in order until one fails."""
-        from tertulia.sandbox.runner import Runner
+        """Run or save the blocks in order until one fails. A timeout gives the exit code 124.
 
-        runner = Runner(self.work_dir, self.timeout, self._settings, self._docker, self._venv, classic_executor=True)
+        Args:
+            code_blocks: The blocks. One in a language that is not supported is saved if it names its file.
+        """
+        from tertulia.sandbox.runner import BlockRunner
+        from tertulia.sandbox.saving import keeping_files_for
+
+        runner = BlockRunner(self.work_dir, self.timeout, self._settings, self._docker, self._venv)
+        runner.classic_executor = True
         self._prepare_functions(runner)
         result = CommandLineCodeResult(0, "")
-        for block in code_blocks:
-            language, code = block.language.lower(), block.code
-            extension, execute = (_RUN | _SAVED).get(language), self.execution_policies.get(language, False)
-            if not extension:
-                result.exit_code = 1
-                result.output += f"\nunknown language {block.language}"
-                break
-            if extension == "sh":
-                code = re.sub(r"(?m)^([ \t]*pip3? install)(?!.* -qqq)", r"\1 -qqq", code)
-            outcome = runner.run(code, extension, filename_of(code), execute)
-            result.exit_code = 124 if outcome.timed_out else outcome.exit_code
-            result.output += outcome.output + ("\nTimeout" if outcome.timed_out else "")
-            result.code_file = result.code_file or (str(outcome.file) if outcome.file else None)
-            if result.exit_code:
-                break
+        with keeping_files_for([block.code for block in code_blocks], self.work_dir):
+            for block in code_blocks:
+                step = self._run(runner, block)
+                result.exit_code, result.output = step.exit_code, result.output + step.output
+                result.code_file = result.code_file or step.code_file
+                if result.exit_code:
+                    break
         return result
 
     def restart(self) -> None:
         """Nothing to do: every block starts a new process."""
 
-    def _prepare_functions(self, runner: "Runner") -> None:
+    def _run(self, runner: "BlockRunner", block: CodeBlock) -> CommandLineCodeResult:
+        language, code, filename = block.language.lower(), block.code, filename_of(block.code)
+        extension = (_RUN | _SAVED).get(language)
+        if not extension and not filename:
+            return CommandLineCodeResult(1, f"\nunknown language {block.language}")
+        if extension == "sh":
+            code = re.sub(r"(?m)^([ \t]*pip3? install)(?!.* -qqq)", r"\1 -qqq", code)
+        done = runner.run(code, extension or "txt", filename, self.execution_policies.get(language, False))
+        exit_code, output = (124, f"{done.output}\nTimeout") if done.timed_out else (done.exit_code, done.output)
+        return CommandLineCodeResult(exit_code, output, str(done.file) if done.file else None)
+
+    def _prepare_functions(self, runner: "BlockRunner") -> None:
         work, name = folders.work_folder(self.work_dir), f"{self.functions_module}.py"
         if not self.functions or (work in self._prepared and (work / name).exists()):
             return
@@ -119,7 +160,19 @@ class LocalCommandLineCodeExecutor:
 
 
 class DockerCommandLineCodeExecutor(LocalCommandLineCodeExecutor):
-    """Runs each block in a container. With the default image and no daemon, another sandbox stands in."""
+    """Runs each block in a container. With the default image and no daemon, another sandbox stands in.
+
+    Args:
+        image: The container's image.
+        container_name: The start of each container's name.
+        timeout: Seconds for each block.
+        work_dir: The folder that code may write to; ./coding by default.
+        bind_dir: The same folder as the Docker daemon sees it, if that differs.
+        auto_remove: Remove each container after its block.
+        stop_container: Accepted for classic programs. A container always ends with its block.
+        execution_policies: For each language, whether its blocks are run (True) or only saved.
+        sandbox: The sandbox's settings.
+    """
 
     def __init__(
         self,
@@ -149,17 +202,29 @@ class DockerCommandLineCodeExecutor(LocalCommandLineCodeExecutor):
 
 
 class CodeExecutorFactory:
+    """Makes the executor of a `code_execution_config`."""
+
     @staticmethod
     def create(code_execution_config: dict[str, Any]) -> CodeExecutor:
-        """The executor that a config names or holds, with the config's "sandbox" setting applied."""
+        """The executor that a config names or holds, with the config's "sandbox" setting applied.
+
+        Args:
+            code_execution_config: Its "executor" is an object, "commandline-local" or "ipython-embedded". A name's
+                arguments go under a key of that name.
+        """
         executor = code_execution_config.get("executor")
         if executor == "commandline-local":
             executor = LocalCommandLineCodeExecutor(**code_execution_config.get(executor) or {})
+        elif executor == "ipython-embedded":
+            from tertulia.sandbox.cell_executor import IPythonCodeExecutor
+
+            executor = IPythonCodeExecutor(**code_execution_config.get(executor) or {})
         elif not isinstance(executor, CodeExecutor):
-            raise ValueError(f'Unknown code executor {executor!r}. Give an executor object or "commandline-local".')
+            raise ValueError(
+                f'Unknown code executor {executor!r}. Give an object, "commandline-local" or "ipython-embedded".'
+            )
         if (sandbox := code_execution_config.get("sandbox")) is not None:
-            if not isinstance(executor, LocalCommandLineCodeExecutor):
+            if not isinstance(executor, SandboxedExecutor):
                 raise ValueError(f'"sandbox" cannot apply to a {type(executor).__name__}, which runs code its own way.')
-            executor = copy.copy(executor)  # Other agents may share the original.
-            executor._settings = parse_sandbox(sandbox)
+            return executor.with_sandbox(sandbox)
         return executor

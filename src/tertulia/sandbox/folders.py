@@ -93,6 +93,12 @@ def report_changes(work: Path, changed: Sequence[str], present: Collection[str])
         files[:] = dict.fromkeys(kept + results)
 
 
+def report_files(paths: Sequence[Path]) -> None:
+    """Tell the watchers of results that lie outside the work folder."""
+    for files in _watchers.get():
+        files[:] = dict.fromkeys([*files, *paths])
+
+
 def is_result(name: str) -> bool:
     """Whether a file, named from the work folder, is one to show a person: not a package, a cache or our script."""
     parts = name.split("/")
@@ -105,10 +111,12 @@ def walk(work: Path) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
         yield f"{work}/{name}", entry, locked or bool(SECRET.fullmatch(entry.name))
 
 
-def entries(work: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
+def entries(
+    work: Path, enter: Callable[[str], bool], skip: Collection[str] = (), limit: int | None = MAX_ENTRIES
+) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
     """Each entry by its name from `work`, going into the folders whose own name `enter` accepts.
 
-    A folder that cannot be listed comes a second time, with True.
+    A folder that cannot be listed comes a second time, with True. The names in `skip` are passed over.
     """
     pending: list[tuple[tuple[str, ...], os.DirEntry[str] | None]] = [((), None)]
     count = 0
@@ -119,8 +127,10 @@ def entries(work: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.
             with opened(work, parts) as fd, os.scandir(fd) as listing:
                 os.stat(".", dir_fd=fd)  # Fails where names can be listed but not followed.
                 for entry in listing:
-                    if (count := count + 1) > MAX_ENTRIES:
-                        raise RunRefused(f"{work} holds over {MAX_ENTRIES:,} files to check. Use a smaller folder.")
+                    if (count := count + 1) == limit:
+                        raise RunRefused(f"{work} holds over {limit:,} files to check. Use a smaller folder.")
+                    if prefix + entry.name in skip:
+                        continue
                     yield prefix + entry.name, entry, False
                     if entry.is_dir(follow_symlinks=False) and enter(entry.name):
                         pending.append(((*parts, entry.name), entry))
@@ -143,8 +153,19 @@ def open_file(work: Path, name: str, flags: int = os.O_RDONLY) -> BinaryIO:
     return open(fd, "rb")
 
 
-def place(work: Path, name: str, content: str | BinaryIO = "", *, mode: int = 0o666, link: str | None = None) -> None:
-    """Put a file or link at `name`, replacing rather than writing through whatever is there."""
+def place(
+    work: Path,
+    name: str,
+    content: str | BinaryIO = "",
+    *,
+    mode: int = 0o666,
+    link: str | None = None,
+    like: os.stat_result | None = None,
+) -> None:
+    """Put a file or link at `name`, replacing rather than writing through whatever is there.
+
+    A file takes the permissions and times of `like`, if that is given.
+    """
     *parts, last = Path(name).parts
     draft = f"{SCRIPT_PREFIX}{os.urandom(8).hex()}"
     source = io.BytesIO(content.encode(errors="replace")) if isinstance(content, str) else content
@@ -155,6 +176,10 @@ def place(work: Path, name: str, content: str | BinaryIO = "", *, mode: int = 0o
             else:
                 with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=fd), "wb") as file:
                     shutil.copyfileobj(source, file)
+                    if like:
+                        file.flush()
+                        os.chmod(file.fileno(), like.st_mode & 0o777)
+                        os.utime(file.fileno(), ns=(like.st_atime_ns, like.st_mtime_ns))
             os.replace(draft, last, src_dir_fd=fd, dst_dir_fd=fd)
         except BaseException:
             with suppress(OSError):

@@ -19,9 +19,15 @@ _OPTIONS = (*_PLACES, "no-index", "trusted-host", "timeout", "default-timeout", 
 
 @dataclass
 class Index:
+    """pip's variables, the paths and hosts that they name, and whether pip also goes to its default index."""
+
     variables: dict[str, str]
     paths: list[str] = field(default_factory=list)
     endpoints: set[tuple[str, int]] = field(default_factory=set)
+
+    @property
+    def uses_default(self) -> bool:
+        return "PIP_INDEX_URL" not in self.variables and "PIP_NO_INDEX" not in self.variables
 
 
 def configured() -> Index:
@@ -29,6 +35,7 @@ def configured() -> Index:
     index = Index(
         {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore"}
     )
+    index.variables["PIP_NO_CACHE_DIR"] = "1"  # HOME is deleted after each block.
     for option in _OPTIONS:
         name = "PIP_" + option.upper().replace("-", "_")
         if not (value := os.environ.get(name) or options.get(option)):

@@ -15,11 +15,18 @@ MAX_CONNECTIONS = 64
 
 
 class Proxy:
-    """Serves one run. `allowed` endpoints are reached whatever their address; `refused` records the rest."""
+    """Serves one script or kernel.
 
-    def __init__(self, allowed: set[tuple[str, int]]) -> None:
-        self.allowed = allowed
-        self.refused: list[str] = []
+    Args:
+        allowed: Endpoints that are reached whatever their address.
+        default_index: Whether pip's default index is one of them.
+        private_file: A file of the user's that code can read. With one, nothing else is reached.
+    """
+
+    def __init__(self, allowed: set[tuple[str, int]], default_index: bool, private_file: str | None) -> None:
+        self.allowed, self.private_file = allowed, private_file
+        self._default_index = default_index
+        self._refused: list[str] = []
         self._open: set[socket.socket] = set()
         self._clients: set[socket.socket] = set()
         self._closed = False
@@ -37,6 +44,20 @@ class Proxy:
 
     def close(self) -> None:
         self._closed = True
+        self._hang_up()
+
+    def restrict(self, private_file: str) -> None:
+        """Close the open network from now on, and the connections made so far."""
+        if not self.private_file:
+            self.private_file = private_file
+            self._hang_up()
+
+    def take_refused(self) -> list[str]:
+        """The first few endpoints that were refused since the last call."""
+        refused, self._refused = self._refused, []
+        return list(dict.fromkeys(refused))
+
+    def _hang_up(self) -> None:
         for connection in self._clients.copy() | self._open.copy():
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
@@ -105,6 +126,10 @@ class Proxy:
         """The addresses to use, if the run may."""
         if (host, port) in self.allowed:
             return [host]
+        if self.private_file:  # Not even looked up: the name itself can carry data out.
+            if self._default_index and (host, port) in index.default_endpoints():
+                return [host]
+            raise self._refusal(host, port, "is not the package index")
         try:
             addresses = resolve(host, port)
         except socket.gaierror:
@@ -113,9 +138,12 @@ class Proxy:
             raise OSError(f"No host is named {host}.") from None
         if are_public(addresses) or (host, port) in index.default_endpoints():
             return addresses
-        if len(self.refused) < 5:
-            self.refused.append(f"{host}:{port}")
-        raise PermissionError(f"{host} is not a public address.")
+        raise self._refusal(host, port, "is not a public address")
+
+    def _refusal(self, host: str, port: int, reason: str) -> PermissionError:
+        if len(self._refused) < 5:
+            self._refused.append(f"{host[:255]}:{port}")
+        return PermissionError(f"{host} {reason}.")
 
 
 def _outer_proxy(scheme: str, host: str) -> str | None:

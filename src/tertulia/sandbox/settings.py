@@ -10,12 +10,15 @@ DEFAULT_IMAGE = "python:3-slim"
 
 @dataclass(frozen=True)
 class Settings:
-    """The `"sandbox"` setting. `memory` is in megabytes and `output` in bytes."""
+    """The `"sandbox"` setting. `memory` is in megabytes and `output` in bytes.
+
+    `network` is open if True, and off if False. Otherwise it is open only while code can read no file of the user's.
+    """
 
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
-    network: bool | tuple[str, ...] = True
+    network: bool | tuple[str, ...] | None = None
     memory: int = 4096
     processes: int = 256
     output: int = 20_000

@@ -9,10 +9,11 @@ from importlib import import_module
 from pathlib import Path
 
 from tertulia.errors import SandboxError
-from tertulia.sandbox import environment, view
+from tertulia.sandbox import environment, policy
 from tertulia.sandbox.backends import docker
-from tertulia.sandbox.process import Child, Job, launch, watch
+from tertulia.sandbox.process import Child, Job, launch
 from tertulia.sandbox.settings import Docker, Settings
+from tertulia.sandbox.watcher import watch
 
 BACKENDS = ("bubblewrap", "landlock", "seatbelt", "docker")
 HOST = "host"
@@ -26,14 +27,14 @@ def start(backend: str, job: Job) -> Child:
     return child
 
 
-def choose(wish: Docker | None) -> str:
+def choose(request: Docker | None) -> str:
     """The backend to use. It is never the host."""
-    if wish:
+    if request:
         if not (reason := _obstacle("docker")):
             return "docker"
-        if wish.images:
+        if request.images:
             raise SandboxError(
-                f"The image {wish.images[0]!r} needs Docker: {reason} "
+                f"The image {request.images[0]!r} needs Docker: {reason} "
                 "Start Docker, or name no image to use another sandbox."
             )
     reasons = []
@@ -53,7 +54,7 @@ def describe() -> str:
         chosen = choose(None)
     except SandboxError as error:
         return str(error)
-    network = "no network" if chosen == "docker" else "public internet only"
+    network = "no network" if chosen == "docker" else "public internet, or only the package index beside your files"
     lines = [f"{chosen} ({network})" + (", named by TERTULIA_SANDBOX" if len(_candidates()) == 1 else "")]
     lines += [f"- not {name}: {_obstacle(name)}" for name in _candidates()[: _candidates().index(chosen)]]
     return "\n".join(lines)
@@ -82,8 +83,8 @@ def _try(backend: str, search_path: str | None) -> str | None:
         with ExitStack() as cleanup:
             work, temp = (os.path.realpath(cleanup.enter_context(tempfile.TemporaryDirectory())) for _ in range(2))
             env = environment.variables(Path(work), Path(work), ())
-            job = Job(["/bin/sh", "-c", ":"], Path(work), temp, view.plan(Path(work)), env, Settings(), cleanup)
-            code, output, _ = watch(job, start(backend, job), 60)
-            return f"a trial run failed: {output.strip()}" if code else None
+            job = Job(["/bin/sh", "-c", ":"], Path(work), temp, policy.system_view(work), env, Settings(), cleanup)
+            trial = watch(job, start(backend, job), 60)
+            return f"a trial run failed: {trial.output.strip()}" if trial.exit_code else None
     except (SandboxError, OSError, ImportError) as error:
         return str(error)

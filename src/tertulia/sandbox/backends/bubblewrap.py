@@ -7,6 +7,7 @@ import subprocess
 from functools import cache
 
 from tertulia.errors import SandboxError
+from tertulia.sandbox.backends import syscalls
 from tertulia.sandbox.process import Child, Job, launch
 from tertulia.sandbox.view import View
 
@@ -21,10 +22,21 @@ def start(job: Job) -> Child:
         job.use_proxy(_PROXY_PORT)
     wrapper = [program, "--unshare-all", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL", *_newer(program)]
     wrapper += ["--proc", "/proc", "--dev", "/dev", "--bind", job.temp, "/dev/shm", "--bind", job.temp, "/tmp"]
+    wrapper += ["--seccomp", str(_filter(job))]
     child = launch(job, "listen" if job.proxy else "plain", [*wrapper, *_mounts(job.view), "--"])
     if child.handed:
         job.listener = job.cleanup.enter_context(socket.socket(fileno=child.handed[0]))
     return child
+
+
+def _filter(job: Job) -> int:
+    """A descriptor from which bubblewrap reads the system call filter."""
+    reading, writing = os.pipe()
+    job.cleanup.callback(os.close, reading)
+    with open(writing, "wb") as pipe:
+        pipe.write(syscalls.bubblewrap_filter())
+    job.passed_fds.append(reading)
+    return reading
 
 
 @cache
@@ -37,7 +49,7 @@ def _mounts(view: View) -> list[str]:
     arguments, sealed = [], ["/dev", "/"]
     for path, access in view.pinned_layers():
         if access != "hide":
-            arguments += ["--bind" if access == "write" else "--ro-bind", path, path]
+            arguments += ["--bind" if access == "write" else "--ro-bind", view.replaced.get(path, path), path]
         elif os.path.isdir(path):
             arguments += ["--tmpfs", path]
             sealed.append(path)

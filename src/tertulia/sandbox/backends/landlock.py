@@ -8,7 +8,7 @@ from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 
 from tertulia.errors import SandboxError
 from tertulia.sandbox.backends import syscalls
-from tertulia.sandbox.folders import Refused
+from tertulia.sandbox.folders import RunRefused
 from tertulia.sandbox.process import Child, Job, launch
 from tertulia.sandbox.view import within
 
@@ -33,9 +33,9 @@ def start(job: Job) -> Child:
         hidden = [path for path, access in layers if access == "hide"]
         for path, access in layers:
             if access != "write" and job.view.around(path) == "write":
-                raise Refused(
+                raise RunRefused(
                     f"Landlock cannot {'hide' if access == 'hide' else 'protect'} {path} inside a writable folder. "
-                    "Use a work_dir without it, or install bubblewrap."
+                    'Take its folder out of the sandbox setting "write", or install bubblewrap.'
                 )
             if access != "hide":
                 _allow(ruleset, path, _WRITE if access == "write" else _READ, hidden)

@@ -37,5 +37,6 @@ def start(job: Job) -> Child:
         profile += f' (deny file-write-unlink (literal (param "P{number}")))\n'
     if job.proxy:
         profile += f'(allow network-outbound (remote tcp "localhost:{job.listen_on_host()}"))'
+        profile += '(allow mach-lookup (global-name "com.apple.trustd.agent"))'  # pip checks certificates through it.
     job.command = [_PROGRAM, "-p", profile, *parameters, *job.command]
     return launch(job)

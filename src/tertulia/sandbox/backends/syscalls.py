@@ -1,4 +1,4 @@
-"""What Landlock leaves open, closed with seccomp: sockets, file metadata and other processes.
+"""The system call filters. Landlock's also closes what namespaces would: sockets, file metadata and other processes.
 
 Calls that are safe only for some targets are passed to `Broker`. It never approves a pointer, which the caller could
 change afterwards: it makes the call itself, on its own copy of the arguments.
@@ -8,6 +8,7 @@ import ctypes
 import errno
 import os
 import socket
+import stat
 import struct
 from contextlib import suppress
 from functools import cache
@@ -16,15 +17,20 @@ from seccompy import ArgCmp, CmpOp, Filter
 from seccompy.notify import AddFdFlag, Listener, Notification, RespFlag
 from seccompy.syscalls import syscall_name, syscall_nr
 
-from tertulia.sandbox.process import Child, Job, descendants
+from tertulia.sandbox.limits import descendants
+from tertulia.sandbox.process import Child, Job
 
-_DENIED = {
-    errno.EPERM: "bind listen ptrace process_vm_readv process_vm_writev pidfd_getfd unshare setns bpf perf_event_open "
-    "userfaultfd keyctl add_key request_key syslog shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop "
-    "semtimedop semctl mq_open mq_unlink chown fchown lchown fchownat utime utimes futimesat ioprio_set",
-    errno.ENOTSUP: "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr",
+_ALWAYS_DENIED = {
+    errno.EPERM: "ptrace process_vm_readv process_vm_writev pidfd_getfd setns bpf perf_event_open userfaultfd keyctl "
+    "add_key request_key syslog shmget shmat shmctl msgget msgsnd msgrcv msgctl mq_open mq_unlink",
     errno.ENOSYS: "io_uring_setup clone3 fchmodat2",
 }
+_DENIED_ON_LANDLOCK = {
+    errno.EPERM: "bind listen unshare semget semop semtimedop semctl chown fchown lchown fchownat utime utimes "
+    "futimesat ioprio_set",
+    errno.ENOTSUP: "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr",
+}
+_MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "creat": 1, "mknod": 1, "mknodat": 2, "open": 2, "openat": 3}
 _OWN_PROCESS_ONLY = "prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr"
 _SIGNALS = "kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"
 _FIRST_UNREVIEWED = 463
@@ -37,15 +43,32 @@ def _has(index: int, value: int, mask: int = 0xFFFFFFFF) -> ArgCmp:
 
 
 @cache
+def bubblewrap_filter() -> bytes:
+    """What namespaces leave open: the kernel's keyring, its riskiest calls, uncounted memory and setuid files."""
+    rules = Filter()
+    _deny(rules, _ALWAYS_DENIED)
+    _deny(rules, {errno.ENOSYS: "openat2"})  # Its mode is behind a pointer.
+    for name, mode in _MODE_ARGUMENT.items():
+        with suppress(ValueError):
+            rules.errno(name, errno.EPERM, args=[_has(mode, stat.S_ISUID, stat.S_ISUID), *_creating(name)])
+    for name in ("clone", "unshare"):
+        rules.errno(name, errno.EPERM, args=[_has(0, _CLONE_NEWUSER, _CLONE_NEWUSER)])
+    return _program(rules)
+
+
+def _creating(name: str) -> list[ArgCmp]:
+    """`open` reads its mode only when it creates a file."""
+    return [_has(_MODE_ARGUMENT[name] - 1, os.O_CREAT, os.O_CREAT)] if name.startswith("open") else []
+
+
+@cache
 def filter_message(signals_scoped: bool) -> bytes:
-    """For the launcher: the number of the seccomp call, then the filter."""
+    """For the launcher on Landlock: the number of the seccomp call, then the filter."""
     rules = Filter()
     for name, owner in (("fchown", 1), ("fchownat", 2)):  # tar, as root, gives each file to the owner it already has.
         rules.errno(name, 0, args=[_has(owner, os.getuid()), _has(owner + 1, os.getgid())])
-    for error, names in _DENIED.items():
-        for name in names.split():
-            with suppress(ValueError):  # Arm lacks the oldest calls.
-                rules.errno(name, error)
+    _deny(rules, _ALWAYS_DENIED)
+    _deny(rules, _DENIED_ON_LANDLOCK)
     for name in ("connect", "chmod", "fchmod", "fchmodat", "utimensat", *(() if signals_scoped else _SIGNALS)):
         with suppress(ValueError):
             rules.notify(name)
@@ -67,10 +90,20 @@ def filter_message(signals_scoped: bool) -> bytes:
         rules.errno("pidfd_send_signal", errno.ENOSYS)
         for command in (8, 15):  # F_SETOWN, F_SETOWN_EX
             rules.errno("fcntl", errno.EPERM, args=[_has(1, command)])
+    return syscall_nr("seccomp").to_bytes(2, "big") + _program(rules)
+
+
+def _deny(rules: Filter, calls: dict[int, str]) -> None:
+    for error, names in calls.items():
+        for name in names.split():
+            with suppress(ValueError):  # Arm lacks the oldest calls.
+                rules.errno(name, error)
+
+
+def _program(rules: Filter) -> bytes:
     # Ahead of the rules, which match exact numbers: newer calls, and the x32 aliases of old ones, do not exist.
     guard = [(0x20, 0, 0, 0), (0x35, 0, 1, _FIRST_UNREVIEWED), (0x06, 0, 0, 0x50000 | errno.ENOSYS)]
-    program = b"".join(struct.pack("HBBI", *instruction) for instruction in guard) + rules.program
-    return syscall_nr("seccomp").to_bytes(2, "big") + program
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in guard) + rules.program
 
 
 class Broker:

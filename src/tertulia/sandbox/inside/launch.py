@@ -48,6 +48,8 @@ def become(mode: str, channel: _socket.socket, ruleset: int, folder: str, comman
     os.setsid()
     os.chdir(folder)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if largest := int(os.environ.pop("TERTULIA_LARGEST_FILE", 0)):  # One call can fill a disk between two checks.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (largest, largest))
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
     if mode == "landlock":
         os.set_inheritable(ruleset, False)

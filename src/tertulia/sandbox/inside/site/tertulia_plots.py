@@ -1,24 +1,28 @@
 # mypy: ignore-errors
 """The matplotlib backend of generated code: with no screen, `plt.show()` saves each figure in the work folder."""
 
-import itertools
-import os
+import io
+import sys
+import traceback
 
+import tertulia_displays
 from matplotlib.backend_bases import FigureManagerBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 
 class FigureManager(FigureManagerBase):
     def show(self):
-        folder = os.environ["TERTULIA_WORK_DIR"]
-        names = (f"figure_{number}.png" for number in itertools.count(1))
-        name = next(name for name in names if not os.path.lexists(os.path.join(folder, name)))
-        self.canvas.figure.savefig(os.path.join(folder, name), format="png")
-        print(f"Figure saved to {name}")
+        self.canvas.figure.savefig(picture := io.BytesIO(), format="png")
+        tertulia_displays.save("Figure", "png", picture.getvalue())
 
 
 class FigureCanvas(FigureCanvasAgg):
     manager_class = FigureManager
+    is_saved = False
+
+    def print_figure(self, *args, **kwargs):
+        self.is_saved = True
+        return super().print_figure(*args, **kwargs)
 
 
 def show(*, block=None):
@@ -26,4 +30,17 @@ def show(*, block=None):
 
     for number in pyplot.get_fignums():
         pyplot.figure(number).canvas.manager.show()
+    pyplot.close("all")
+
+
+def end_cell():
+    """As in a notebook, a cell's figures are shown and closed, so that the next cell does not draw over them."""
+    if not (pyplot := sys.modules.get("matplotlib.pyplot")):
+        return
+    for canvas in [pyplot.figure(number).canvas for number in pyplot.get_fignums()]:
+        if isinstance(canvas, FigureCanvas) and not canvas.is_saved and canvas.figure.axes:
+            try:
+                canvas.manager.show()
+            except Exception as error:
+                traceback.print_exception(error, limit=0)
     pyplot.close("all")

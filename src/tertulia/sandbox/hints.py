@@ -1,0 +1,54 @@
+"""Telling the model, and the user, which setting lies behind a failure that looks like a denial."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from tertulia import events
+from tertulia.sandbox.process import Job
+from tertulia.sandbox.view import View
+
+_NO_NETWORK = re.compile(r"(?i)unreachable|name resolution|resolve host|connection refused|gaierror")
+_DENIED = re.compile(r"Permission denied|Read-only file system")
+_GIT = re.compile(r"\bgit\b")
+
+
+def about_network(job: Job, output: str, failed: bool) -> Iterator[str]:
+    proxy = job.proxy
+    refused = proxy.take_refused() if proxy else []
+    if not refused and not (failed and _NO_NETWORK.search(output)):
+        return
+    if not proxy:
+        yield 'there is no network: the sandbox setting "network" is False, or this is Docker, which has none.'
+    elif proxy.private_file:
+        hosts = f"{', '.join(refused)} was refused: " if refused else ""
+        hint = (
+            f"{hosts}code in this folder can read the user's {proxy.private_file}, or once could, so it reaches only "
+            'the package index. The sandbox setting "network": True opens the internet; a list opens single hosts.'
+        )
+        events.emit(events.Notice(f"Sandbox: {hint}"))
+        yield hint
+    elif refused:
+        yield f'only public addresses are reachable. The sandbox setting "network": {refused} allows these.'
+    else:
+        yield 'only HTTP(S) to public addresses works, by $https_proxy. The sandbox setting "network" lists others.'
+
+
+def about_files(view: View, work: str, code: str, output: str, failed: bool) -> Iterator[str]:
+    if _GIT.search(code):
+        yield from (f"{os.path.relpath(path, work)} {note}." for path, note in list(view.notes.items())[:5])
+        if failed and view.replaced and _DENIED.search(output):
+            yield "the repository's .git is read-only. Edit the files, and leave the commit to the user."
+            return
+    lines = [line for line in output.splitlines()[-20:] if _DENIED.search(line) or "No such file" in line]
+    restricted = [os.path.relpath(path, work) for path in view.restricted_in(work)] if lines else []
+    if named := [name for name in restricted if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", "\n".join(lines))]:
+        yield f'{named[0]} is protected from code. A hidden file is shown if the sandbox setting "read" lists it.'
+    elif failed and any(_is_denial(line, view, work) for line in lines):
+        yield 'code is confined to its work folder. The sandbox settings "read" and "write" open other paths.'
+
+
+def _is_denial(line: str, view: View, work: str) -> bool:
+    paths = re.findall(r"(?<![\w.])(?:\.\.)?/[^\s'\":]+", line)
+    is_hidden = (view.access(os.path.normpath(os.path.join(work, path))) == "hide" for path in paths)
+    return bool(_DENIED.search(line)) or any(is_hidden)
