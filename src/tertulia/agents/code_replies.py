@@ -3,8 +3,9 @@
 import time
 import warnings
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice, takewhile
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tertulia import _bridge, effects, events
 from tertulia.agents.base import BaseAgent, messages_to_answer
@@ -12,11 +13,26 @@ from tertulia.agents.protocol import Agent
 from tertulia.agents.scope import MaybeReply, reply_context
 from tertulia.errors import ConfigError
 from tertulia.messages import Json, origin_of, text_of
-from tertulia.sandbox.blocks import CodeBlock, CodeExecutor, filename_of, infer_lang, runnable_blocks
+from tertulia.sandbox.blocks import (
+    EXTENSIONS,
+    CodeBlock,
+    CodeExecutor,
+    filename_of,
+    has_open_fence,
+    infer_lang,
+    runnable_blocks,
+)
+
+if TYPE_CHECKING:
+    from tertulia.sandbox.kernels import KernelOwner
 
 CodeSettings = Json | Literal[False] | None
 
 _AGENTS_OWN = ("last_n_messages", "idempotent")  # keys that the sandbox has no use for
+_CUT_OFF = (
+    "Nothing was run: your reply reached the token limit in the middle of a code block. "
+    "Send the code again, with fewer words or in smaller steps."
+)
 
 
 class CodeMixin(BaseAgent):
@@ -24,6 +40,7 @@ class CodeMixin(BaseAgent):
         """Check a `code_execution_config`. Nothing is probed or made until code runs."""
         self._code_execution_config: Any = False
         self._code_executor: CodeExecutor | None = None
+        self._kernel_owners: dict[str | None, KernelOwner] = {}  # by partner, the latest last
         if config is None:
             warnings.warn("code_execution_config=None turns execution on. Say {} for on, False for off.", stacklevel=3)
             config = {}
@@ -41,6 +58,8 @@ class CodeMixin(BaseAgent):
             check_config(self.__run_settings())
         elif clashing := [key for key in ("work_dir", "timeout", "use_docker") if key in config]:
             raise ConfigError(f'Beside "executor", set {" and ".join(clashing)} on the executor itself.')
+        elif "keep_variables" in config:
+            raise ConfigError('"keep_variables" cannot go beside "executor". Leave one of them out.')
         else:
             from tertulia.sandbox import CodeExecutorFactory
 
@@ -53,6 +72,12 @@ class CodeMixin(BaseAgent):
     def runs_code(self) -> bool:
         """Whether this agent runs the code blocks that it receives."""
         return self._code_execution_config is not False
+
+    @property
+    def keeps_variables(self) -> bool:
+        """Whether each Python block that this agent runs sees the variables of those before it."""
+        config = self._code_execution_config or {}
+        return bool(config.get("keep_variables") or getattr(self._code_executor, "keeps_variables", False))
 
     @property
     def code_executor(self) -> CodeExecutor | None:
@@ -88,14 +113,20 @@ class CodeMixin(BaseAgent):
                 blocks = runnable_blocks(text_of(message))
             else:
                 blocks = self._code_executor.code_extractor.extract_code_blocks(message["content"])
-            if blocks:
+            if blocks or _is_cut_off_in_a_block(message):
                 return None if origin.code_ran else (message, blocks)
         return None
 
     def generate_code_execution_reply(
         self, messages: list[Json] | None = None, sender: Agent | None = None, config: Any = None
     ) -> MaybeReply:
-        """The reply function that runs the blocks of the newest message that has any, in order, until one fails."""
+        """The reply function that runs the blocks of the newest message that has any, in order, until one fails.
+
+        Args:
+            messages: The history to look in. By default, the one with `sender`.
+            sender: The agent to reply to.
+            config: Unused; every reply function takes it.
+        """
         return _bridge.run(self.__reply_with_output(messages, sender))
 
     async def a_generate_code_execution_reply(
@@ -106,21 +137,27 @@ class CodeMixin(BaseAgent):
 
     async def __reply_with_output(self, messages: list[Json] | None, sender: Agent | None) -> MaybeReply:
         context = reply_context(self)
-        found = self.pending_code(context.full_history or messages_to_answer(self, messages, sender))
+        history = context.full_history or messages_to_answer(self, messages, sender)
+        found = self.pending_code(history)
         if found is None:
             return False, None
-        (message, blocks), started = found, time.perf_counter()
-        request = {"blocks": [[block.language, block.code] for block in blocks]}
+        message, blocks = found
+        origin_of(message).code_ran, context.origin.source = True, "code"
+        if _is_cut_off_in_a_block(message):
+            return True, _report(1, _CUT_OFF)
+        with self.__kernel_for(sender.name if sender else "", history, message):
+            result = await self.__perform(blocks)
+        return True, _report(result["exit_code"], result["output"])
+
+    async def __perform(self, blocks: list[CodeBlock]) -> Json:
+        request, started = {"blocks": [[block.language, block.code] for block in blocks]}, time.perf_counter()
         effect = effects.Effect("code", self.name, request, bool(self._code_execution_config.get("idempotent")))
-        origin_of(message).code_ran = True
         try:
             result = await effects.perform(effect, lambda: self.__run_blocks(blocks))
         except effects.Interrupted as error:
             result = {"exit_code": 1, "output": str(error), "files": []}
         events.emit(events.CodeFinished(self.name, **result, seconds=time.perf_counter() - started))
-        context.origin.source = "code"
-        outcome = "succeeded" if result["exit_code"] == 0 else "failed"
-        return True, f"exitcode: {result['exit_code']} (execution {outcome})\nCode output: {result['output']}"
+        return result
 
     async def __run_blocks(self, blocks: list[CodeBlock]) -> Json:
         from tertulia.sandbox.folders import watch_files
@@ -135,16 +172,47 @@ class CodeMixin(BaseAgent):
                 exit_code, output = result.exit_code, result.output
         return {"exit_code": exit_code, "output": output, "files": [str(path) for path in files]}
 
+    def __kernel_for(self, partner: str, history: list[Json], message: Json) -> AbstractContextManager[None]:
+        """Each partner's conversation has its own variables. The first takes over those that the program set up."""
+        if not self.keeps_variables or not _has_python(message):
+            return nullcontext()
+        from tertulia.sandbox import kernels
+
+        owners = self._kernel_owners
+        owners[partner] = owners.pop(partner, None) or owners.pop(None, None) or kernels.KernelOwner()
+        earlier_runs = sum(origin_of(one).code_ran and _has_python(one) for one in history if one is not message)
+        return kernels.conversation(owners[partner], earlier_runs)
+
+    def __latest_kernel(self) -> AbstractContextManager[None]:
+        """A program that runs blocks itself shares the variables of the latest chat."""
+        from tertulia.sandbox import kernels
+
+        if not self.keeps_variables or kernels.is_in_conversation():
+            return nullcontext()
+        if not self._kernel_owners:
+            self._kernel_owners[None] = kernels.KernelOwner()
+        return kernels.conversation([*self._kernel_owners.values()][-1])
+
     def execute_code_blocks(self, code_blocks: list[tuple[str, str]]) -> tuple[int, str]:
-        """Run `(language, code)` pairs until one fails. Gives the last exit code and all the output."""
-        exit_code, output = 0, ""
-        for index, (language, code) in enumerate(code_blocks):
-            language = language or infer_lang(code)
-            events.emit(events.CodeStarted(self.name, [language], index))
-            exit_code, logs, _ = self.run_code(code, lang=language, filename=filename_of(code), **self.__run_settings())
-            output += f"\n{logs}"
-            if exit_code != 0:
-                break
+        """Run blocks in order until one fails.
+
+        Args:
+            code_blocks: `(language, code)` pairs. An empty language is guessed from the code.
+
+        Returns:
+            The last exit code, and all the output.
+        """
+        from tertulia.sandbox.saving import keeping_files_for
+
+        exit_code, output, settings = 0, "", self.__run_settings()
+        with self.__latest_kernel(), keeping_files_for([code for _, code in code_blocks], self.code_work_dir):
+            for index, (language, code) in enumerate(code_blocks):
+                language = language or infer_lang(code)
+                events.emit(events.CodeStarted(self.name, [language], index))
+                exit_code, logs, _ = self.run_code(code, lang=language, filename=filename_of(code), **settings)
+                output += f"\n{logs}"
+                if exit_code != 0:
+                    break
         return exit_code, output
 
     def run_code(self, code: str, **kwargs: Any) -> tuple[int, str, str | None]:
@@ -160,3 +228,17 @@ class CodeMixin(BaseAgent):
         from tertulia.sandbox.scripts import execute_code
 
         return execute_code(code, **kwargs)
+
+
+def _report(exit_code: int, output: str) -> str:
+    return f"exitcode: {exit_code} (execution {'failed' if exit_code else 'succeeded'})\nCode output: {output}"
+
+
+def _is_cut_off_in_a_block(message: Json) -> bool:
+    return origin_of(message).cut_off and has_open_fence(text_of(message))
+
+
+def _has_python(message: Json) -> bool:
+    if _is_cut_off_in_a_block(message):
+        return False
+    return any(EXTENSIONS.get(block.language.lower()) == "py" for block in runnable_blocks(text_of(message)))

@@ -23,6 +23,9 @@ class IPythonCodeExecutor(SandboxedExecutor):
         sandbox: The sandbox's settings, or False to run on the host.
     """
 
+    keeps_variables = True
+    """Tells an agent that each block sees the variables of those before it."""
+
     def __init__(
         self,
         *,
@@ -41,7 +44,7 @@ class IPythonCodeExecutor(SandboxedExecutor):
             raise ValueError(f"output_dir {os.fspath(output_dir)!r} does not exist. Make the folder first.")
         self.timeout, self.kernel_name = timeout, kernel_name
         self.output_dir, self.work_dir = Path(output_dir).resolve(), Path(work_dir).expanduser().absolute()
-        self._owner = _KernelOwner()  # Shared with the copies that `with_sandbox` makes.
+        self._owner = kernels.KernelOwner()  # Shared with the copies that `with_sandbox` makes.
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> IPythonCodeResult:
         """Run the blocks in order until one fails, whose error is then the output's first line.
@@ -103,7 +106,3 @@ class IPythonCodeExecutor(SandboxedExecutor):
             folders.remove(work, source)
         folders.remove(work, displays)
         folders.report_files([Path(path) for path in result.output_files])
-
-
-class _KernelOwner:
-    """Stands for the executor's conversation. Its kernel ends when it is collected."""

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_SWEEPS = 1.0
 
 
+class KernelOwner:
+    """Stands for one conversation. Its kernel ends when this is collected."""
+
+
 @dataclass
 class _Slot:
     """A conversation's place in the pool.
@@ -171,25 +175,25 @@ def _forget_the_parents_kernels() -> None:
 
 
 _inherited: list[_Pool] = []
-os.register_at_fork(after_in_child=_forget_the_parents_kernels)
+_bridge.after_fork(_forget_the_parents_kernels)
 
 
 @contextmanager
-def conversation(owner: object, earlier_runs: int | None = None) -> Iterator[None]:
+def conversation(owner: KernelOwner, earlier_runs: int | None = None) -> Iterator[None]:
     """Say whose kernel runs the cells inside.
 
     Args:
-        owner: An object that lives as long as the conversation. A stored conversation's folder takes its place.
+        owner: Lives as long as the conversation. A stored conversation's folder takes its place.
         earlier_runs: How many earlier messages in the history ran Python, if there is a history. This shows when a
             new chat has begun, and when cells have run in some other process, so that the variables here are wrong.
     """
     slot = _slot_of(owner)
     if earlier_runs is not None:
-        if earlier_runs > slot.runs:
+        if earlier_runs > slot.runs and (slot.is_stored or not slot.runs):
             slot.is_obsolete, slot.lost = True, "this conversation was idle, or has moved"
-        elif not earlier_runs and not slot.is_stored:
+        elif slot.runs and not earlier_runs and not slot.is_stored:
             slot.is_obsolete, slot.lost = True, ""
-        slot.runs = earlier_runs + 1
+        slot.runs = max(slot.runs, earlier_runs + 1)
     with _bridge.bound(_current, slot):
         yield
 
@@ -210,7 +214,11 @@ def run_cell(
     return kernel.job, ending
 
 
-def end_for(owner: object) -> None:
+def is_in_conversation() -> bool:
+    return _current.get() is not None
+
+
+def end_for(owner: KernelOwner) -> None:
     """End the kernel of this `conversation`."""
     _pool.end([_slot_of(owner)])
 
@@ -230,7 +238,7 @@ def check_settings() -> None:
         _setting(name, 1)
 
 
-def _slot_of(owner: object) -> _Slot:
+def _slot_of(owner: KernelOwner) -> _Slot:
     forced = folders.forced.get()
     return _pool.slot_of(forced.path if forced and forced.attached is not None else owner)
 

@@ -53,6 +53,9 @@ class FolderCap:
         self._most = max(max_bytes, sum(self._before.values()))
         self.reason = f"Stopped: the work folder may hold at most {max_bytes:,} bytes, installed packages included."
 
+    def has_room(self, content: bytes) -> bool:
+        return sum(self._before.values()) + len(content) <= self.max_bytes
+
     def is_exceeded(self) -> bool:
         return sum(_sizes(self._work).values()) > self._most
 
@@ -67,7 +70,7 @@ class FolderCap:
             name = grown.pop()  # Among equals, a folder comes after what it holds.
             if name in self._before:
                 with suppress(OSError), folders.open_file(self._work, name, os.O_RDWR) as file:
-                    file.truncate(self._before[name] - _LEAST)
+                    os.ftruncate(file.fileno(), self._before[name] - _LEAST)
             else:
                 folders.remove(self._work, name)
             over -= growth[name]

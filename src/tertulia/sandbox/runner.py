@@ -141,7 +141,7 @@ def _save_as(filename: str, block: _Block, ownership: Ownership, rules: Confinem
         # The line would be out of place in the user's file, and an error in JSON.
         if is_named_inside and (name in ownership.users or block.extension not in (*_PROGRAMS, "html", "css")):
             block.code = blocks.without_first_line(block.code)
-        block.preface = saving.save(ownership, rules.view, name, block.code)
+        block.preface = saving.save(ownership, rules.view, name, block.code.encode(errors="replace"))
     block.name = name
 
 

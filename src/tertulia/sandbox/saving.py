@@ -1,6 +1,7 @@
 """Saving a block or a tool's text in the work folder, without losing a file of the user's."""
 
 import fcntl
+import io
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from tertulia import _bridge
 from tertulia.sandbox import blocks, folders, state
 from tertulia.sandbox.attachments import keep_old_version
 from tertulia.sandbox.folders import RunRefused
+from tertulia.sandbox.limits import FolderCap
 from tertulia.sandbox.ownership import Ownership
 from tertulia.sandbox.view import View, within
 
@@ -31,17 +33,24 @@ def name_inside(work: Path, filename: str) -> str:
     return str(name)
 
 
-def save(ownership: Ownership, view: View, name: str, text: str) -> str:
+def save(ownership: Ownership, view: View, name: str, content: bytes) -> str:
     """Write a file if code could. Gives a line that says where the old content is, if it was the user's."""
     work = ownership.work
     if view.access(str(work / name)) != "write" or {".git", folders.ENVIRONMENT} & {*name.lower().split("/")}:
         raise RunRefused(f"{name} is protected from generated code. Choose another file name.")
+    if name in ownership.users and (work / name).is_symlink():
+        raise RunRefused(f"{name} is a link of the user's. Name the file that it leads to.")
+    forced = folders.forced.get()
+    if forced and forced.max_bytes is not None and not (cap := FolderCap(work, forced.max_bytes)).has_room(content):
+        raise RunRefused(cap.reason)
     old_version, mode = None, 0o666
     with _reserving(ownership):
-        if name in ownership.users and (old_version := keep_old_version(work, name)):
+        if name in ownership.users:
+            old_version = keep_old_version(work, name)
+        if ownership.files.get(name, (-1,))[0] >= 0:
             mode = os.lstat(work / name).st_mode & 0o777
-        folders.place(work, name, text, mode=mode)
-    return f"{name} was replaced. Its old content is in {old_version}\n" if old_version else ""
+        folders.place(work, name, io.BytesIO(content), mode=mode)
+    return f"The old content of {name} is in {old_version}\n" if old_version else ""
 
 
 @contextmanager
