@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+import stat
 import subprocess
 import sys
 import venv
@@ -177,6 +178,20 @@ def test_limits_stop_the_run_and_name_their_setting():
     assert status == 1 and '"memory"' in output
     status, output = sh("for i in $(seq 20); do sleep 30 & done; wait", sandbox={"processes": 10})
     assert status == 1 and '"processes"' in output
+
+
+def test_memory_held_in_a_file_counts():
+    code = "import os, time; os.posix_fallocate(os.memfd_create('x'), 0, 150 << 20); time.sleep(30)"
+    status, output = py(code, sandbox={"memory": 100})
+    assert status == 1 and '"memory"' in output
+
+
+def test_the_keyring_is_filtered_and_no_file_becomes_setuid():
+    keyctl = {"x86_64": 250, "aarch64": 219}[os.uname().machine]
+    ask_for_own_keyring = f"ctypes.CDLL(None).syscall({keyctl}, 0, -2, 1)"
+    assert py(f"import ctypes; print({ask_for_own_keyring})") == (0, "-1\n")
+    sh("touch a; chmod u+s a")
+    assert not os.stat("coding/a").st_mode & stat.S_ISUID
 
 
 def test_local_listeners_are_unreachable(tmp_path):

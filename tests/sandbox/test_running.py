@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ import psutil
 import pytest
 from autogen.code_utils import create_virtual_env
 
+from autogen import code_utils
 from tertulia.errors import SandboxError
 from tertulia.sandbox import (
     Alias,
@@ -93,6 +95,18 @@ def test_many_runs_at_once_leak_nothing(backend):
     with ThreadPoolExecutor(12) as pool:
         assert set(pool.map(execute_code, ["print(1)"] * 12)) == {(0, "1\n", None)}
     assert psutil.Process().num_fds() <= before
+
+
+def test_packages_without_bytecode_are_compiled_once_and_not_by_the_code(backend, project, monkeypatch):
+    (packages := project / "site-packages").mkdir()
+    (packages / "noisy.py").write_text("value = 1 is 1  # warns only when it is compiled")
+    monkeypatch.setattr("tertulia.sandbox.environment.site_folders", lambda: (str(packages),))
+    plant = "import os; open(os.environ['TERTULIA_BYTECODE'] + '/planted', 'w')"
+    assert "SyntaxWarning" in execute_code("import noisy")[1] and execute_code(plant)[0] == 1
+    for thread in threading.enumerate():
+        if thread.name == "tertulia-bytecode":
+            thread.join()
+    assert execute_code("import noisy", work_dir="other")[:2] == (0, "") and os.listdir(packages) == ["noisy.py"]
 
 
 def test_cancelling_stops_the_code(monkeypatch):
@@ -228,6 +242,16 @@ def test_without_a_daemon_another_backend_stands_in_unless_an_image_is_named(ins
         assert run(executor, ("python", "print(1)")).output == "1\n"
     with pytest.raises(SandboxError, match="no daemon"):
         execute_code("print(1)", use_docker="my/image")
+
+
+def test_classic_helpers_tell_what_the_sandbox_will_do(install, monkeypatch):
+    install("docker", "echo no daemon >&2; exit 1")
+    assert not code_utils.is_docker_running() and code_utils.decide_use_docker(None) is False
+    monkeypatch.setenv("AUTOGEN_USE_DOCKER", "yes")
+    assert code_utils.decide_use_docker(None) is True and code_utils.decide_use_docker(False) is False
+    code_utils.check_can_use_docker_or_throw(True)
+    with pytest.raises(RuntimeError, match="no daemon"):
+        code_utils.check_can_use_docker_or_throw("my/image")
 
 
 def test_what_the_docker_client_is_asked(install, project):

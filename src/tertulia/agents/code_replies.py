@@ -179,7 +179,8 @@ class CodeMixin(BaseAgent):
         from tertulia.sandbox import kernels
 
         owners = self._kernel_owners
-        owners[partner] = owners.pop(partner, None) or owners.pop(None, None) or kernels.KernelOwner()
+        known = partner if partner in owners else None
+        owners[partner] = owners.pop(known, kernels.KernelOwner())
         earlier_runs = sum(origin_of(one).code_ran and _has_python(one) for one in history if one is not message)
         return kernels.conversation(owners[partner], earlier_runs)
 

@@ -95,7 +95,7 @@ def keep_old_version(work: Path, name: str) -> str | None:
     except OSError:
         return None
     with file:
-        copy = f"{ENVIRONMENT}/replaced/{hashlib.file_digest(file, 'sha256').hexdigest()[:8]}/{name}"  # type: ignore[arg-type]
+        copy = f"{ENVIRONMENT}/replaced/{hashlib.file_digest(file, 'sha256').hexdigest()[:8]}/{name}"
         file.seek(0)
         folders.place(work, f"{ENVIRONMENT}/.gitignore", "*\n")
         folders.place(work, copy, file, mode=0o600)

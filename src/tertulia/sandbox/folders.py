@@ -142,7 +142,7 @@ def entries(
             continue  # Another run removed it.
 
 
-def open_file(work: Path, name: str, flags: int = os.O_RDONLY) -> BinaryIO:
+def open_file(work: Path, name: str, flags: int = os.O_RDONLY) -> io.BufferedReader:
     """Open a plain file in the folder. Raises OSError for a link, a pipe or a folder."""
     *parts, last = Path(name).parts
     with opened(work, parts) as parent:

@@ -104,7 +104,9 @@ class Watcher:
     def excess(self, tree: list[psutil.Process]) -> str | None:
         """The limit on processes, memory or temporary files that the child's processes are over, if any."""
         job = self._job
-        return job.settings and limits.excess(tree, job.temp, job.settings, job.cap.max_bytes if job.cap else None)
+        if not job.settings:
+            return None
+        return limits.excess(tree, job.temp, job.settings, job.cap.max_bytes if job.cap else None)
 
     def _serve_what_is_ready(self) -> None:
         if self._job.listener and self._job.proxy:  # Past the cap, connections wait their turn.

@@ -97,7 +97,7 @@ class WorkingCopy:
                 yield name
 
     def _scan(self, side: _Side, skip: set[str]) -> dict[str, _Stamp]:
-        found = {}
+        found: dict[str, _Stamp] = {}
         for name, entry, locked in folders.entries(side.root, lambda name: name != "__pycache__", skip):
             if locked:  # What we cannot see has not been deleted.
                 found |= {inner: stamp for inner, stamp in side.seen.items() if inner.startswith(f"{name}/")}

@@ -92,7 +92,8 @@ class FileTools:
             start_line: The first line to give, counting from 1.
             end_line: The last line to give. By default, as many as fit.
         """
-        start, shown, room = max(start_line, 1), [], _MOST_CHARACTERS
+        start, room = max(start_line, 1), _MOST_CHARACTERS
+        shown: list[str] = []
         with self._folder() as folder, folder.text(path) as file:
             lines = enumerate(iter(lambda: file.readline(MAX_FILE_BYTES), ""), 1)
             for number, line in islice(lines, start - 1, None if end_line is None else max(end_line, 0)):

@@ -60,6 +60,11 @@ def describe() -> str:
     return "\n".join(lines)
 
 
+def has_docker() -> bool:
+    """Whether a Docker daemon answers."""
+    return not _obstacle("docker")
+
+
 def _candidates() -> tuple[str, ...]:
     named = os.environ.get("TERTULIA_SANDBOX", "").strip().lower()
     if named and named not in BACKENDS:
