@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tertulia import _bridge
+from tertulia import _bridge, session
 from tertulia.errors import ConfigError
 from tertulia.sandbox import folders
 
@@ -59,8 +59,9 @@ class _Pool:
         # bubblewrap dies with the thread that started it, so all are started by one that lasts.
         self._starter = ThreadPoolExecutor(1, thread_name_prefix="tertulia-kernels")
 
-    def slot_of(self, owner: object) -> _Slot:
-        is_stored = isinstance(owner, Path)
+    def slot_of(self, owner: Hashable) -> _Slot:
+        """A stored conversation, whose agents are made anew for each turn, is known by a key instead of an owner."""
+        is_stored = not isinstance(owner, KernelOwner)
         key = owner if is_stored else id(owner)
         with self._changed:
             slot = self._slots.get(key)
@@ -239,8 +240,10 @@ def check_settings() -> None:
 
 
 def _slot_of(owner: KernelOwner) -> _Slot:
-    forced = folders.forced.get()
-    return _pool.slot_of(forced.path if forced and forced.attached is not None else owner)
+    if not (forced := folders.forced.get()):
+        return _pool.slot_of(owner)
+    chat = session.active() if forced.attached is None else None  # The user's own folder may serve several.
+    return _pool.slot_of((forced.path, chat and chat.id))
 
 
 def _setting(name: str, default: int) -> int:
