@@ -3,7 +3,7 @@
 import filecmp
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
@@ -33,8 +33,7 @@ def attach(files: PathName | Iterable[PathName], work_dir: PathName | None = Non
         ConfigError: A file is missing, unreadable or named like one that holds keys.
     """
     work = folders.work_folder(work_dir)
-    given = [files] if isinstance(files, str | os.PathLike) else files
-    sources = {source: name for path in given for source, name in _sources(Path(path).expanduser())}
+    sources = named(files)
     if not sources:
         return []
     work.mkdir(parents=True, exist_ok=True)
@@ -42,7 +41,7 @@ def attach(files: PathName | Iterable[PathName], work_dir: PathName | None = Non
     ownership.look()
     taken = ownership.users - ownership.attached
     names = []
-    for source, wanted in sources.items():
+    for wanted, source in sources.items():
         if source.is_relative_to(work):
             originals.add(str(source))
             name = str(source.relative_to(work))
@@ -76,6 +75,16 @@ def attach_stream(name: str, content: BinaryIO, work_dir: PathName | None = None
         raise ConfigError(f"{name} cannot be saved: a folder, file or link is in its way. Use another name.") from None
     Ownership(work).mark_attached([name])
     return work / name
+
+
+def named(files: PathName | Iterable[PathName]) -> dict[str, Path]:
+    """Each file that `attach` would copy, by the name that it should get. A repeated name is numbered."""
+    given = [files] if isinstance(files, str | os.PathLike) else files
+    wanted = {source: name for path in given for source, name in _sources(Path(path).expanduser())}
+    sources: dict[str, Path] = {}
+    for source, name in wanted.items():
+        sources[next(free for free in _numbered(name) if free not in sources)] = source
+    return sources
 
 
 def check_name(name: str) -> None:
@@ -119,10 +128,16 @@ def _sources(path: Path) -> list[tuple[Path, str]]:
     return [(real, name)]
 
 
+def _numbered(name: str) -> Iterator[str]:
+    path = Path(name)
+    return chain([name], (str(path.with_stem(f"{path.stem}-{number}")) for number in count(2)))
+
+
 def _free_name(work: Path, wanted: str, source: Path, taken: set[str]) -> str:
-    path = Path(wanted)
-    names = chain([wanted], (str(path.with_stem(f"{path.stem}-{number}")) for number in count(2)))
-    return next(n for n in names if _is_copy(source, work / n) or not (n in taken or (work / n).is_dir()))
+    def is_free(name: str) -> bool:
+        return _is_copy(source, work / name) or not (name in taken or (work / name).is_dir())
+
+    return next(filter(is_free, _numbered(wanted)))
 
 
 def _is_copy(source: Path, target: Path) -> bool:

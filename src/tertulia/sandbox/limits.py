@@ -13,13 +13,30 @@ from tertulia.sandbox import folders
 from tertulia.sandbox.settings import Settings
 
 _LEAST = 4096  # What an empty file or a folder counts for.
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 def descendants(pid: int) -> list[psutil.Process]:
-    try:
-        return psutil.Process(pid).children(recursive=True)
-    except psutil.Error:
+    """Parents come before their children."""
+    if not _LISTS_CHILDREN:
+        with suppress(psutil.Error):
+            return psutil.Process(pid).children(recursive=True)  # It reads every process of the machine.
         return []
+    found, pending = [], _children(pid)
+    for child in pending:
+        with suppress(psutil.Error):
+            found.append(psutil.Process(child))
+            pending += _children(child)
+    return found
+
+
+def _children(pid: int) -> list[int]:
+    children: list[int] = []
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as listed:
+                children += map(int, listed.read().split())
+    return children
 
 
 def excess(tree: list[psutil.Process], temp: str, limits: Settings, max_bytes: int | None) -> str | None:

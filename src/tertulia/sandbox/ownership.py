@@ -42,6 +42,7 @@ class Ownership:
         self.private: str | None = None
         self.locked: list[str] = []
         self._made: dict[str, Stamp] = {}
+        self._stored = ""
         forced = folders.forced.get()
         self._uploads = forced.attached if forced and forced.path.resolve() == work else None
         home = state.lasting_folder("folders") if self._uploads is None else state.passing_folder("folders")
@@ -81,9 +82,6 @@ class Ownership:
         with self._editing():
             self.private = self.private or name
 
-    def forget(self) -> None:
-        _delete_record(self._path)
-
     def _sort_files(self, by_code: bool) -> None:
         self._scan()
         if self._uploads is not None:
@@ -120,23 +118,24 @@ class Ownership:
     @contextmanager
     def _editing(self) -> Iterator[None]:
         with state.locked(self.lock_file("lock")):
-            stored = self._load()
+            self._load()
+            before = self.private, self._made, self.users.copy(), self.attached.copy()
             yield
-            record = {"version": _VERSION, "folder": str(self.work), "private": self.private, "made": self._made}
-            text = json.dumps(record | {"users": sorted(self.users), "attached": sorted(self.attached)})
-            if text != stored:
-                folders.place(self._path.parent.resolve(), self._path.name, text, mode=0o600)
+            if before != (self.private, self._made, self.users, self.attached):
+                self._store()
 
-    def _load(self) -> str:
-        try:
+    def _load(self) -> None:
+        with suppress(OSError, ValueError):
             text = self._path.read_text()
-            record = json.loads(text)
-        except (OSError, ValueError):
-            return ""
-        if record["version"] == _VERSION:
-            self.users, self.attached, self.private = set(record["users"]), set(record["attached"]), record["private"]
-            self._made = {name: tuple(stamp) for name, stamp in record["made"].items()}
-        return text
+            if text != self._stored and (record := json.loads(text))["version"] == _VERSION:
+                self.users, self.attached = set(record["users"]), set(record["attached"])
+                self._made = {name: tuple(stamp) for name, stamp in record["made"].items()}
+                self.private, self._stored = record["private"], text
+
+    def _store(self) -> None:
+        record = {"version": _VERSION, "folder": str(self.work), "private": self.private, "made": self._made}
+        self._stored = json.dumps(record | {"users": sorted(self.users), "attached": sorted(self.attached)})
+        folders.place(self._path.parent.resolve(), self._path.name, self._stored, mode=0o600)
 
 
 def _is_scanned(folder: str) -> bool:
@@ -150,9 +149,5 @@ def _forget_deleted_folders(home: Path) -> None:
     for path in records if len(records) > 200 else ():
         with suppress(OSError, ValueError):
             if not os.path.exists(json.loads(path.read_text())["folder"]):
-                _delete_record(path)
-
-
-def _delete_record(path: Path) -> None:
-    for ending in (".json", ".lock", ".running", ".saving"):
-        path.with_suffix(ending).unlink(missing_ok=True)
+                for file in home.glob(f"{path.stem}.*"):
+                    file.unlink()

@@ -5,7 +5,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from os.path import basename, dirname, realpath
 from pathlib import Path
 from types import ModuleType
@@ -173,12 +173,17 @@ def _hide_what_the_program_holds(view: View, work: str) -> None:
 def _running_program(writable: list[str]) -> Iterator[str]:
     """The program's own files under these folders, with the compiled copies that Python would prefer."""
     inside = tuple(f"{folder}/" for folder in writable)
-    # Asking a module for an attribute can set off a lazy import, so look in its namespace.
-    modules = [module for module in sys.modules.copy().values() if issubclass(type(module), ModuleType)]
-    spaces = (object.__getattribute__(module, "__dict__") for module in modules)
-    for path in (_program(), *(space.get("__file__") for space in spaces)):
-        if isinstance(path, str) and path.startswith(inside):
+    for path in (_program(), *_imported_files(tuple(sys.modules.copy()))):
+        if path and path.startswith(inside):
             yield from map(realpath, (path, f"{dirname(path)}/__pycache__"))
+
+
+@lru_cache(maxsize=1)
+def _imported_files(names: tuple[str, ...]) -> list[str]:
+    modules = [module for module in map(sys.modules.get, names) if issubclass(type(module), ModuleType)]
+    # Asking a module for an attribute can set off a lazy import, so look in its namespace.
+    paths = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
+    return [path for path in paths if isinstance(path, str)]
 
 
 def _program() -> str | None:
