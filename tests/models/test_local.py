@@ -17,6 +17,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from real.servers import JINJA_TEMPLATE
 from real.small_model import MODEL, ask, request, small_model_folder, variant
 
 from tertulia import ConversableAgent
@@ -30,19 +31,6 @@ TOOLS = [{"type": "function", "function": WEATHER}]
 QUESTION = {"role": "user", "content": "What is the weather in Paris?"}
 PARIS = {"name": "get_weather", "arguments": '{"city": "Paris"}'}
 ENDLESS = {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "string", "minLength": 9999}}}}
-
-TEMPLATE_WITH_TOOLS = """\
-{%- if tools %}<|im_start|>system
-Functions: {% for tool in tools %}{{ tool | tojson }} {% endfor %}<|im_end|>
-{% endif %}
-{%- for message in messages %}<|im_start|>{{ "user" if message.role == "tool" else message.role }}
-{{ message.content }}
-{%- for call in message.tool_calls %}<tool_call>
-{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
-</tool_call>{% endfor %}<|im_end|>
-{% endfor %}
-{%- if add_generation_prompt %}<|im_start|>assistant
-{% endif %}"""
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -182,7 +170,7 @@ def test_a_template_with_tools_and_tags_that_are_tokens(folder, tmp_path, monkey
             token.update(content=tag, special=False)
 
     def add_template(config):
-        config["chat_template"] = TEMPLATE_WITH_TOOLS + thinking
+        config["chat_template"] = JINJA_TEMPLATE + thinking
 
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", os.getcwd())
     model = variant(folder, tmp_path, tokenizer=add_tags, tokenizer_config=add_template)

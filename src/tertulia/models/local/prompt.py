@@ -5,6 +5,7 @@ import json
 from tertulia.errors import ModelError
 from tertulia.messages import Json
 from tertulia.models.local import grammar, turns
+from tertulia.models.turns import alternating
 
 MAX_TOKENS = 1024
 PENALTIES = ("presence_penalty", "frequency_penalty")
@@ -23,10 +24,11 @@ def translate(request: Json, *, knows_tools: bool, is_small: bool) -> Json:
     functions, forced = _functions(request)
     schema = _schema(request)
     messages = [turns.normalized(message) for message in request["messages"]]
+    messages = [message for message in messages if message["content"] or message["role"] != "system"]
     body: Json = {"chat_template_kwargs": {"enable_thinking": False}}
 
     if not knows_tools:
-        if messages[-1]["role"] == "tool" and not forced:
+        if messages and messages[-1]["role"] == "tool" and not forced:
             functions = []  # Left the choice, such a model repeats its call for ever.
             messages += [] if schema else [turns.user("Answer in words, using this result.")]
         messages = turns.calls_as_text(messages)
@@ -44,7 +46,7 @@ def translate(request: Json, *, knows_tools: bool, is_small: bool) -> Json:
         stop = request.get("stop") or []
         others_lines = [f"\n{name}:" for name in speakers(request)]
         body["stop"] = [*filter(None, [stop] if isinstance(stop, str) else stop), *others_lines]
-    body["messages"] = turns.alternating(messages)
+    body["messages"] = alternating(messages, has_tools=True)  # Many templates insist on that.
     return body | _sampling(request, exact=bool(functions or schema), is_small=is_small)
 
 

@@ -61,7 +61,7 @@ class Server:
         own = {
             "sys_path": list(map(str, sys.path)),
             "path": str(path),
-            "threads": _threads(),
+            "threads": thread_count(),
             "n_ctx": self.window,
             "cache_ram_mib": min(_MOST_CACHED, free_memory() // 8) // 2**20,
             "api_keys": [self._key],
@@ -144,7 +144,7 @@ def _refusal(answer: Json) -> ProviderError:
     return ProviderError(answer["error"]["message"].strip(), answer["error"].get("code"))
 
 
-def _threads() -> int:
+def thread_count() -> int:
     """One for each core that this process may use, unless OMP_NUM_THREADS says otherwise."""
     if os.environ.get("OMP_NUM_THREADS", "").isdecimal():
         return max(1, int(os.environ["OMP_NUM_THREADS"]))

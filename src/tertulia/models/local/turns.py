@@ -48,22 +48,6 @@ def lesson(functions: list[Json]) -> list[Json]:
     return [{"role": "system", "content": "\n".join(lines)}, *greeting, *(examples * 3)[:6]]  # Fewer teach too little.
 
 
-def alternating(messages: list[Json]) -> list[Json]:
-    """Join neighbours of one role, and keep the system role for the opening: many templates insist on both."""
-    joined: list[Json] = []
-    for message in messages:
-        last = joined[-1] if joined else {}
-        if message["role"] == "system" and not message["content"]:
-            continue
-        if message["role"] == "system" and last and last["role"] != "system":
-            message = user(message["content"])
-        if last.get("role") == message["role"] != "tool" and "tool_calls" not in last:
-            joined[-1] = message | {"content": f"{last['content']}\n\n{message['content']}"}
-        else:
-            joined.append(message)
-    return joined
-
-
 def user(text: str) -> Json:
     """A user's message."""
     return {"role": "user", "content": text}

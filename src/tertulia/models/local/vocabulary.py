@@ -1,6 +1,7 @@
 """A model's `tokenizer.json` and chat template, written as GGUF metadata."""
 
 import json
+import logging
 import re
 from pathlib import Path
 
@@ -16,6 +17,8 @@ _PRE_TOKENIZERS = {
     r"\\p{L}+|\\p{N}|": "qwen2",
     '{"type": "Digits", "individual_digits": true}, {"type": "ByteLevel"': "smollm",
 }
+
+logging.getLogger("gguf").addHandler(logging.NullHandler())  # It warns of settings that a chat never uses.
 
 
 def add(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
