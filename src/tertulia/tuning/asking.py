@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 
 from tertulia import _bridge, events
 from tertulia.messages import Json, calls_in
-from tertulia.models.entry import Call, Entry
+from tertulia.models.entry import Entry
+from tertulia.models.exchange import Caller
 from tertulia.models.settings import NEVER_SENT, modernised
 from tertulia.models.wrapper import OpenAIWrapper
 from tertulia.usage import Usage, rates_for
@@ -45,7 +46,7 @@ class TunedModel(str):
         return self
 
 
-class Answer(NamedTuple):
+class Completed(NamedTuple):
     response: Response
     usages: list[Usage]  # answers that the filter rejected come first
     prompt_cost: float  # the part of the cost that does not grow with n
@@ -65,7 +66,7 @@ class Asker:
         self._wrapper = OpenAIWrapper(config_list=[_addressed(entry, always_chat) for entry in entries.values()])
         self.entries = self._wrapper.entries
 
-    async def ask(self, context: Json | None, **changes: Any) -> Answer:
+    async def ask(self, context: Json | None, **changes: Any) -> Completed:
         ours = {id(entry): entry for entry in self.entries}
         calls: list[events.ModelCalled] = []
 
@@ -88,13 +89,13 @@ class Asker:
         place = self._places[outcome.config_id] if len(self._places) == len(self.entries) else outcome.config_id
         response.update(config_id=place, pass_filter=outcome.pass_filter)
         prompt_cost = sum(_prompt_cost(call.usage, ours[call.entry_id]) for call in calls)
-        return Answer(response, [call.usage for call in calls], prompt_cost)
+        return Completed(response, [call.usage for call in calls], prompt_cost)
 
     async def _patiently(self, config: Json) -> Any:
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                return await self._wrapper.complete(config, Call(purpose="completion"))
+                return await self._wrapper.complete(config, Caller(purpose="completion"))
             except Exception as error:
                 is_for_good = getattr(error, "code", None) == "insufficient_quota"
                 if not is_busy(error) or is_for_good or time.monotonic() + self._wait >= deadline:

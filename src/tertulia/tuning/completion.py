@@ -16,7 +16,7 @@ from tertulia.tuning.analysis import Analysis
 from tertulia.tuning.asking import Asker, is_busy, texts
 from tertulia.tuning.evaluation import Aggregate, EvalFunc
 from tertulia.tuning.search import Search
-from tertulia.tuning.trials import Judge
+from tertulia.tuning.trials import TrialRunner
 
 _SEED = 41
 _CONCURRENCY = 8
@@ -95,9 +95,9 @@ async def _tune(
     """
     items, cache = evaluation.checked_items(data, concurrency), _take_cache(config, use_cache)
     each, whole = (math.inf if cap is None else cap for cap in (inference_budget, optimization_budget))
-    judge = Judge(items, eval_func, metric, mode, each, whole, concurrency, prune)
+    runner = TrialRunner(items, eval_func, metric, mode, each, whole, concurrency, prune)
     log = Path(log_file_name) if log_file_name else None
-    search = Search(judge, lambda config: cls._asker(config, cache), log, is_quiet=logging_level > logging.WARNING)
+    search = Search(runner, lambda config: cls._asker(config, cache), log, is_quiet=logging_level > logging.WARNING)
     analysis = await search.run(config, num_samples, search_seed)
     Completion._last_eval_func = eval_func
     return analysis.best_config, analysis

@@ -8,7 +8,8 @@ from typing import Any, SupportsFloat
 from tertulia import _bridge, events
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
-from tertulia.tuning.asking import Answer, Asker, priced, templates, texts
+from tertulia.tuning.asking import Asker, Completed, priced, templates, texts
+from tertulia.tuning.workers import check_concurrency, run_each
 from tertulia.usage import Usage
 
 EvalFunc = Callable[..., Any]
@@ -20,7 +21,7 @@ _AGGREGATES: dict[str, Aggregate] = {"avg": statistics.fmean, "average": statist
 class Scored:
     """One item's outcome."""
 
-    answer: Answer
+    answer: Completed
     metrics: Json
     usages: list[Usage]  # with the calls that eval_func made
 
@@ -29,7 +30,7 @@ class Scored:
         return float(self.answer.response["cost"])
 
 
-class Meter:
+class UsageLog:
     """A subscriber that adds up model calls. Cached ones count too, so that a repeated search takes the same path."""
 
     def __init__(self) -> None:
@@ -56,8 +57,7 @@ def checked_items(data: Iterable[Json], concurrency: int) -> list[Json]:
     items = list(data)
     if not items or not all(isinstance(item, Mapping) and item for item in items):
         raise ConfigError('data must be a list of dicts, like [{"prompt": "What is 2 + 2?", "solution": "4"}].')
-    if not isinstance(concurrency, int) or concurrency < 1:
-        raise ConfigError(f"concurrency must be a whole number from 1 up, not {concurrency!r}.")
+    check_concurrency(concurrency)
     return items
 
 
@@ -85,30 +85,11 @@ async def evaluate(
     **changes: Any,
 ) -> list[Scored]:
     """Outcomes in the order of the items. No item starts once `must_stop()`, so the last ones may be missing."""
-    waiting, failed = enumerate(items), False
-    done: dict[int, Scored] = {}
-
-    async def work() -> None:
-        nonlocal failed
-        for index, item in waiting:
-            if failed or must_stop():
-                return
-            try:
-                done[index] = await _score(asker, item, eval_func, changes)
-            except Exception:
-                failed = True
-                raise
-
-    async def workers() -> None:
-        await _bridge.gather([work] * min(concurrency, len(items)))
-
-    # Given a coroutine in a sync call, the bridge runs it on a side loop, where calls can overlap.
-    await (work() if concurrency == 1 else _bridge.inline(workers))
-    return [done[index] for index in sorted(done)]
+    return await run_each(items, lambda item: _score(asker, item, eval_func, changes), concurrency, must_stop)
 
 
 async def _score(asker: Asker, item: Json, eval_func: EvalFunc | None, changes: Json) -> Scored:
-    meter = Meter()
+    meter = UsageLog()
     with events.subscribe(meter):
         answer = await asker.ask(item, **changes)
         metrics = await _bridge.call(eval_func, texts(answer.response, with_calls=True), **item) if eval_func else {}

@@ -9,7 +9,7 @@ from typing import Any, Literal, SupportsFloat
 from tertulia.errors import ConfigError, ContextOverflow
 from tertulia.messages import Json
 from tertulia.tuning.asking import Asker, priced
-from tertulia.tuning.evaluation import EvalFunc, Meter, Scored, evaluate, summary, tokens
+from tertulia.tuning.evaluation import EvalFunc, Scored, UsageLog, evaluate, summary, tokens
 
 FIRST_ROUND = 4
 _HEADROOM = 0.95  # answers vary in length, so aim just below the budget
@@ -40,7 +40,7 @@ def at_least(sample: list[float], population: int) -> float:
 
 
 @dataclass
-class Judge:
+class TrialRunner:
     """Runs trials on the same items, and remembers the best."""
 
     items: list[Json]
@@ -51,7 +51,7 @@ class Judge:
     optimization_budget: float
     concurrency: int
     prune: bool
-    meter: Meter = field(default_factory=Meter)
+    meter: UsageLog = field(default_factory=UsageLog)
     best: Trial | None = None
 
     def is_spent(self) -> bool:
