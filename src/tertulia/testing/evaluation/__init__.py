@@ -1,0 +1,1 @@
+"""Measuring how many of a set of cases a team solves."""
