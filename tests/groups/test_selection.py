@@ -13,8 +13,9 @@ def test_the_selectors_request(server, table):
     first, second = server.asked("chair")
     assert "a: Does a.\nb: Does b." in first["messages"][0]["content"]
     assert (second["messages"][-1]["role"], second["messages"][:2]) == ("user", first["messages"][:2])
-    assert "['user', 'a', 'b', 'c']" in second["messages"][-1]["content"]
-    assert second["response_format"]["json_schema"]["schema"]["properties"]["speaker"]["enum"] == ["user", *"abc"]
+    assert "['a', 'b', 'user']" in second["messages"][-1]["content"]
+    answers = second["response_format"]["json_schema"]["schema"]["properties"]["speaker"]["enum"]
+    assert answers == ["user", "a", "b", "same speaker"]
 
 
 @pytest.mark.parametrize(

@@ -3,30 +3,67 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
-from tertulia.agents.base import ModelSettings
+from tertulia.agents import feedback
+from tertulia.agents.base import ModelSettings, all_agents, messages_to_answer
 from tertulia.agents.code_replies import CodeSettings
 from tertulia.agents.conversable import AgentOptions, ConversableAgent
 from tertulia.agents.human_input import HumanInputMode
+from tertulia.agents.protocol import Agent
+from tertulia.agents.scope import MaybeReply, Reply, reply_context
+from tertulia.agents.termination import is_exactly_terminate
 from tertulia.messages import Json
 from tertulia.models.defaults import FIND_A_MODEL
+from tertulia.models.wrapper import OpenAIWrapper
+
+# Each word of these was measured: run benchmarks/quality before and after a change.
+_WITH_CODE = """\
+You are a capable assistant. Answer in words when that is enough, and end that answer with TERMINATE. But whenever a \
+task involves calculating, counting, files or fresh data, never work it out in your head: write one complete program \
+that prints the result, in a ```python or ```sh block, and stop. It is run for you, and you get its output.
+
+Example:
+User: How much room do the files in logs take?
+Assistant: ```python
+from pathlib import Path
+
+# Find the size of each file
+sizes = [file.stat().st_size for file in Path("logs").iterdir()]
+# Add them up
+total = sum(sizes)
+print(total)
+```"""
+_WITH_TOOLS = """\
+You are a capable assistant. Use your tools for whatever they can look up or do, and never guess a result. When a \
+result answers the user's question, call nothing more: tell the user the answer, and end with TERMINATE.{code}
+
+Example:
+User: Is the printer on?
+(You call the tool for that, and it returns: off)
+Assistant: The printer is off. TERMINATE"""
+_CODE_BESIDE_TOOLS = """ \
+For computing or files that no tool covers, write one complete program that prints the result, in a ```python or \
+```sh block. It is run for you, and you get its output."""
+_WITH_WORDS = """\
+You are a capable assistant. Nobody here can run code for you, so work the task out yourself, with care. When it is \
+done, give the answer and then write TERMINATE on a line of its own."""
+
+_PROXY_WITHOUT_CODE = {
+    "ALWAYS": "A person who answers questions and gives feedback.",
+    "TERMINATE": "Stands for the user, and asks a person before the chat ends.",
+    "NEVER": "Stands for the user, who sets the task and receives the answer.",
+}
 
 
 class AssistantAgent(ConversableAgent):
     """A model that solves tasks, writing code for a user proxy to run. With no `llm_config` it finds a model.
 
-    The arguments are those of `ConversableAgent`. By default it asks no person and runs no code.
+    The arguments are those of `ConversableAgent`. By default it asks no person and runs no code. While its system
+    message is the default one, what the model reads is fitted to the chat: to its tools, and to whether code can run.
     """
 
     DEFAULT_CONFIG = FIND_A_MODEL
     DEFAULT_DESCRIPTION = "An assistant that reasons, writes, and solves tasks with Python or shell code."
-    DEFAULT_SYSTEM_MESSAGE = """\
-You are a capable assistant. Answer in words when that is enough. When a task needs computing, files or fresh data, \
-write code: it is run exactly as you wrote it, and you get the output back.
-- Put one complete program in each reply, in a ```python or ```sh block. Nobody will edit it or fill in blanks.
-- Print whatever you need to see. To keep the program as a file, begin it with `# filename: <name>`.
-- If it fails, find the cause and send the whole corrected program, or try another way.
-- Never guess at output. Wait for it, and check it.
-When the task is done, give the answer and then write TERMINATE on a line of its own."""
+    DEFAULT_SYSTEM_MESSAGE = _WITH_CODE
 
     def __init__(
         self,
@@ -49,6 +86,29 @@ When the task is done, give the answer and then write TERMINATE on a line of its
             name, system_message, is_termination_msg, max_consecutive_auto_reply, human_input_mode, function_map,
             code_execution_config, llm_config, default_auto_reply, description, **kwargs,
         )  # fmt: skip
+
+    @property
+    def has_default_prompt(self) -> bool:
+        """For the core: whether the model follows our instructions, and not the program's own."""
+        return bool(self.system_message == _WITH_CODE)
+
+    async def _reply_from_model(
+        self, messages: list[Json] | None, sender: Agent | None, config: OpenAIWrapper | None
+    ) -> MaybeReply:
+        if self.has_default_prompt:
+            messages = feedback.with_advice(messages_to_answer(self, messages, sender))
+        return await super()._reply_from_model(messages, sender, config)
+
+    def _system_messages(self, sender: Agent | None) -> list[Json]:
+        if not self.has_default_prompt:
+            return super()._system_messages(sender)
+        can_run_code = sender is None or any(getattr(agent, "runs_code", False) for agent in all_agents(sender))
+        settings = self.llm_config or {}
+        if settings.get("tools") or settings.get("functions"):
+            prompt = _WITH_TOOLS.format(code=_CODE_BESIDE_TOOLS if can_run_code else "")
+        else:
+            prompt = _WITH_CODE if can_run_code else _WITH_WORDS
+        return [{"content": prompt, "role": "system"}]
 
 
 class UserProxyAgent(ConversableAgent):
@@ -78,8 +138,28 @@ class UserProxyAgent(ConversableAgent):
         **kwargs: Unpack[AgentOptions],
     ) -> None:
         if description is None:
-            description = self.DEFAULT_USER_PROXY_AGENT_DESCRIPTIONS.get(str(human_input_mode).upper())
+            runs_code = code_execution_config is not False
+            descriptions = self.DEFAULT_USER_PROXY_AGENT_DESCRIPTIONS if runs_code else _PROXY_WITHOUT_CODE
+            description = descriptions.get(str(human_input_mode).upper())
         super().__init__(
             name, system_message, is_termination_msg, max_consecutive_auto_reply, human_input_mode, function_map,
             code_execution_config, llm_config, default_auto_reply, description, **kwargs,
         )  # fmt: skip
+
+    def _reply_of_last_resort(self, messages: list[Json], sender: Agent | None) -> Reply:
+        """With nothing to run, say why code did not run, or end a chat that more prompting would only spoil."""
+        if self._default_auto_reply != "" or getattr(sender, "hosts_group", False):
+            return super()._reply_of_last_resort(messages, sender)
+        if self.runs_code and feedback.has_unfenced_code(messages):
+            return feedback.NOT_FENCED
+        if self.__decides_when_to_end(sender) and (ending := feedback.ending(messages)):
+            reply_context(self).stop_reason = ending
+            return None
+        return super()._reply_of_last_resort(messages, sender)
+
+    def __decides_when_to_end(self, sender: Agent | None) -> bool:
+        """Only where we wrote both the assistant's prompt and the termination test, and nobody is asked."""
+        has_our_prompt = getattr(sender, "has_default_prompt", False)
+        has_our_test = self._is_termination_msg is is_exactly_terminate
+        does_work = self.runs_code or bool(self.function_map)
+        return has_our_prompt and has_our_test and does_work and self.human_input_mode == "NEVER"

@@ -73,6 +73,10 @@ class ReplyMixin(HookMixin):
                 reply: Reply = result[1]
                 events.emit(events.ReplyMade(self.name, getattr(function, "__name__", type(function).__name__), reply))
                 return reply
+        return self._reply_of_last_resort(messages, sender)
+
+    def _reply_of_last_resort(self, messages: list[Json], sender: Agent | None) -> Reply:
+        """What the agent says when no reply function has decided."""
         if is_team_user(self):
             reply_context(self).stop_reason = "terminated"
             return None

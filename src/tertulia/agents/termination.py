@@ -92,9 +92,10 @@ class TerminationMixin(HumanInputMixin, CodeMixin):
         return bool(messages and calls_in(messages[-1])) or self.pending_code(messages) is not None
 
     def __prompt(self, sender: Agent | None, is_over: bool) -> str:
-        who = f"As {self.name}, reply" if self.human_input_mode == "ALWAYS" else "Reply"
+        """Chat front ends look for its first words, to show their buttons."""
+        opening = f"Provide feedback to {sender.name if sender else 'the sender'}"
         enter = "end the chat" if is_over else "use the automatic reply"
-        return f"{who} to {sender.name if sender else 'the sender'}. Press Enter to {enter}, or type 'exit' to stop: "
+        return f"{opening}. Press Enter to {enter}, or type 'exit' to stop: "
 
 
 def closes_team_turn(chat: Chat, message: Json) -> bool:

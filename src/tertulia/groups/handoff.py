@@ -27,7 +27,8 @@ _START_OF_LINE = re.compile(
 async def ask_with_handoff(group: Group, speaker: Any, manager: Any) -> ReplyContext:
     """Ask a member for its reply, take the closing line off it, and note whom that line names."""
     successors = rules.ready(group, rules.successors(group, speaker), group.run_progress.spoken | {speaker})
-    handoff = Handoff(group.agents, successors)
+    # A closing line would spoil a reply that must be JSON, so the selector chooses after such a speaker.
+    handoff = Handoff(group.agents, [] if _answers_in_json(speaker) else successors)
     context = await ask_for_reply(speaker, handoff, sender=manager)
     content = as_dict(context.reply or "").get("content")
     if content and isinstance(content, str) and context.origin.source not in ("tool", "code"):
@@ -39,16 +40,26 @@ async def ask_with_handoff(group: Group, speaker: Any, manager: Any) -> ReplyCon
     return context
 
 
+def _answers_in_json(speaker: Any) -> bool:
+    settings = getattr(speaker, "llm_config", None) or {}
+    formats = [entry.get("response_format") for entry in (settings, *(settings.get("config_list") or ()))]
+    return any(wanted and wanted != {"type": "text"} for wanted in formats)
+
+
 class Handoff(Instruction):
     """Asks one speaker for the closing line, and finds it in the reply."""
 
     def __init__(self, members: Sequence[Any], successors: Sequence[Any]) -> None:
         self._names = [agent.name for agent in members]
         self.named: str | None = None
-        self._held, self._shown, self._streamed = "", 0, False
+        self.restart()
         roster = "".join(f"\n- {agent.name}: {agent.description}".rstrip(": ") for agent in successors)
         ask = f'Unless you call a tool, end your reply with the line "NEXT: <name>" to choose who speaks next:{roster}'
         self.text = ask if len(successors) > 1 else ""
+
+    def restart(self) -> None:
+        """Forget the pieces that were streamed so far."""
+        self._held, self._shown, self._streamed = "", 0, False
 
     def visible(self, piece: str) -> str:
         """Hold back whatever may turn out to be the closing line."""

@@ -3,6 +3,7 @@
 from typing import Any, get_args
 
 from tertulia import _bridge, effects, events
+from tertulia.agents.chat import current_chat
 from tertulia.errors import ConfigError, NoEligibleSpeaker
 from tertulia.groups import rules, selector
 from tertulia.groups.group import Choice, Group, SelectionMethod
@@ -32,6 +33,13 @@ async def choose(group: Group, last: Any, manager: Any) -> Choice:
     candidates, rule = rules.candidates(group, last)
     if len(candidates) == 1:
         return Choice(candidates[0], "rule", rule)
+    return await among(group, method, last, manager, candidates)
+
+
+async def among(group: Group, method: str, last: Any, manager: Any, candidates: list[Any]) -> Choice:
+    """Choose one of these candidates by the named method."""
+    if len(candidates) == 1:
+        return Choice(candidates[0], "rule", "the only one allowed")
     if method == "round_robin":
         return Choice(group.next_agent(last, candidates), "rule", "round robin")
     if method == "random":
@@ -70,6 +78,14 @@ async def _handed_to(group: Group, last: Any, manager: Any, candidates: list[Any
         caller = by_name.get(group.messages[-2].get("name"))
         if caller is not None:
             return Choice(caller, "rule", "it made the call")
+    is_for_user = group.run_progress.handed_to is None and not group.run_progress.is_opening
+    if is_for_user and selector.asks_a_question(group.messages[-1]):
+        user, chat = selector.user_of(group), current_chat()
+        if user in candidates and user is not last:
+            return Choice(user, "rule", f"{last.name} asked a question and named nobody")
+        if chat and chat.user is not None and chat.user not in group.agents:
+            chat.stop("terminated")  # the question is the team's answer
+            raise NoEligibleSpeaker
     if group.selector_client(manager) is None:
         return _in_order(group, last, candidates)
     choice = await _by_model(group, last, manager, candidates)

@@ -5,14 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 from tertulia import _bridge, events
+from tertulia.agents.chat import current_chat
 from tertulia.agents.model_replies import ask_model
 from tertulia.errors import NoEligibleSpeaker
 from tertulia.groups import prompts
 from tertulia.groups.group import Group
-from tertulia.messages import TERMINATE, Json, origin_of, plain, spelled_out
+from tertulia.messages import TERMINATE, Json, origin_of, plain, spelled_out, text_of
 
 _SHORT_CHAT = 8_000  # characters: about 2,000 tokens
 _OPENING, _CLOSE = 120, 80
+_SAME_SPEAKER = "same speaker"
 _MAY_END = f" If the person has just asked to end the conversation, answer {TERMINATE} instead."
 
 
@@ -25,16 +27,18 @@ async def ask(group: Group, manager: Any, client: Any, candidates: list[Any]) ->
     names = [agent.name for agent in candidates]
     may_end = bool(group.messages) and origin_of(group.messages[-1]).source == "person"
     role = group.role_for_select_speaker_messages
+    question, answers = _question(group, candidates)
     messages = [{"role": "system", "content": group.select_speaker_msg(_described(group, candidates))}]
     messages += await _transcript(group)
-    if prompt := (group.select_speaker_prompt(candidates) or "") + (_MAY_END if may_end else ""):
+    if prompt := question + (_MAY_END if may_end else ""):
         messages.append({"role": role, "content": prompt.strip()})
-    optional = {"response_format": _one_of([*names, TERMINATE] if may_end else names)}
+    optional = {"response_format": _one_of([*answers, TERMINATE] if may_end else [*answers])}
     for _ in range(1 + (group.max_retries_for_selecting_speaker or 0)):
         answer = await ask_model(manager, "selection", messages, client, optional)
         if group.select_speaker_auto_verbose:
             events.emit(events.MessageShown(manager.name, manager.name, {"content": answer}))
         said = _unwrapped(answer)
+        said = answers.get(said) or answers.get(said.lower().strip("\"'.")) or said
         named = [said] if said in names else group.names_in(said, candidates)
         if len(named) == 1:
             return candidates[names.index(named[0])]
@@ -44,6 +48,62 @@ async def ask(group: Group, manager: Any, client: Any, candidates: list[Any]) ->
         correction = {"role": role, "content": template.format(agentlist=names)}
         messages = [*messages, {"role": "assistant", "content": answer}, correction]
     return None
+
+
+def _question(group: Group, candidates: list[Any]) -> tuple[str, dict[str, str]]:
+    """What closes the request, and each answer that it offers with the name that this answer stands for.
+
+    Small models echo the last speaker's name, or take the first one listed. So ours says where the chat stands, lists
+    the likeliest first, and offers the last speaker in other words. Every candidate can still be chosen.
+    """
+    names = [agent.name for agent in candidates]
+    answers = {name: name for name in names}
+    is_ours = getattr(group.select_speaker_prompt, "__func__", None) is Group.select_speaker_prompt
+    is_ours = is_ours and group.select_speaker_prompt_template is prompts.SELECTOR_QUESTION
+    last = group.messages[-1].get("name") if group.messages else None
+    if not is_ours or last is None:
+        return group.select_speaker_prompt(candidates) or "", answers
+    situation, likely = _situation(group, last)
+    others = [name for name in dict.fromkeys([*likely, *names]) if name in names and name != last]
+    if last not in names:
+        return f"{situation} Answer with one name from {others}.", answers
+    answers[_SAME_SPEAKER] = answers.pop(last)
+    return f'{situation} Answer with one name from {others}, or with "{_SAME_SPEAKER}".', answers
+
+
+def _situation(group: Group, last: str) -> tuple[str, list[Any]]:
+    """A sentence on where the chat stands, and the names that it makes likely, in order."""
+    messages, user = group.messages, getattr(user_of(group), "name", None)
+    speakers = [message.get("name") for message in messages]
+    previous = speakers[-2] if len(messages) > 1 and speakers[-2] != last else None
+    if previous and origin_of(messages[-1]).source in ("tool", "code"):
+        return f"{last} has given {previous} a result. Who should carry on?", [previous]
+    if last != user and asks_a_question(messages[-1]):
+        return f"{last} has asked a question. Who should answer it?", [user]
+    if previous and len(messages) > 2 and asks_a_question(messages[-2]):
+        return f"{last} has answered {previous}'s question. Who should carry on?", [previous]
+    # Work that was sent back to an earlier speaker returns to whoever sent it.
+    was_sent_back = previous and user not in (last, previous) and speakers.index(last) < speakers.index(previous)
+    members = [agent.name for agent in group.agents if agent.name != user]
+    unheard_first = sorted(members, key=speakers.__contains__)
+    likely = [previous, *unheard_first] if was_sent_back else unheard_first
+    return f"{last} has just spoken. Whose job is the next step?", likely
+
+
+def user_of(group: Group) -> Any | None:
+    """The member who stands for the user: a team's own, else a person, else one with no model who opened the chat."""
+    chat = current_chat()
+    if chat and chat.user in group.agents:
+        return chat.user
+    opener = group.messages[0].get("name") if group.messages else None
+    people = [agent for agent in group.agents if getattr(agent, "human_input_mode", None) == "ALWAYS"]
+    proxies = [agent for agent in group.agents if agent.name == opener and getattr(agent, "client", None) is None]
+    return next(iter([*people, *proxies]), None)
+
+
+def asks_a_question(message: Json) -> bool:
+    is_result = origin_of(message).source in ("tool", "code")
+    return not is_result and text_of(message).rstrip(" \t\r\n*_\"')”").endswith(("?", "？", "؟"))
 
 
 def _described(group: Group, candidates: list[Any]) -> list[Any]:

@@ -1,0 +1,162 @@
+"""What an assistant is told after each kind of reply, and whether a reply has answered.
+
+The tests here read English, as our own wording does. Where they cannot tell, the chat goes on as it would without them.
+"""
+
+import re
+
+from tertulia.events import StopReason
+from tertulia.messages import TERMINATE, Json, Message, calls_in, origin_of, text_of
+from tertulia.sandbox.blocks import runnable_blocks
+
+NOT_FENCED = "Nothing ran, because your code was not in a code block. Send it again between ```python and ```."
+NOT_RUN_AGAIN = "Not run: this same program has just timed out. Change it so that it ends sooner."
+_GO_ON = f"If part of the task is still open, go on with it. If not, reply only {TERMINATE}."
+_SUCCEEDED = f"If this output completes the task, give the answer in words, with no code, and end with {TERMINATE}."
+_NO_OUTPUT = "It printed nothing. If you need a result, send the whole program again, with print() around that result."
+_FAILED = "Find the cause, and send the whole corrected program."
+_FAILED_AGAIN = "It failed in the same way before. Write a different program that takes another approach."
+_TIMED_OUT = "It ran out of time. Send a program that does less work, and that waits for no input."
+_CALLED_AGAIN = (
+    "That call has now given the same result twice. Unless you are waiting for it to change, do not repeat it: "
+    "answer in words if you can, or else use another tool."
+)
+
+_CODE_RESULT = re.compile(r"exitcode: (?P<status>-?\d+) \(execution \w+\)\nCode output: (?P<output>.*)", re.DOTALL)
+_BARE_CODE = re.compile(r"^(?:# filename: \S+|[ \t]*print\(.*\))[ \t]*$", re.MULTILINE)
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_MORE_TO_COME = re.compile(
+    r"\b(?:next|then|first|step|still|let me(?! know)|let['’]s)\b"
+    r"|\b(?:i|we)(?:['’]ll| will| need| am going| must| should)\b|[:：]\Z|\.\.\.\Z",
+    re.IGNORECASE,
+)
+_SIGN_OFF = re.compile(
+    r"\b(?:task|work|job|that|it|this|everything|all|we|i)\b[a-z'’ ]{0,20}"
+    r"\b(?:finished|completed?|done|solved|answered)(?: now| successfully)?[.!]*\Z"
+    r"|\A(?:done|finished|ok|okay|yes|no|sure|understood|great|goodbye|bye)[.!]*\Z"
+    r"|\b(?:you['’]re welcome|thank you|thanks|glad|anything else|let me know|feel free)\b"
+    r"|\bnothing (?:more|else|further)\b",
+    re.IGNORECASE,
+)
+
+
+def with_advice(messages: list[Json]) -> list[Json]:
+    """The history as a default assistant reads it: each code result and each silence says what to do next.
+
+    The stored messages stay as classic programs expect them. A message is always read the same way, so caches hit.
+    """
+    advised: list[Json] = []
+    last_failure = None
+    for index, message in enumerate(messages):
+        if result := _code_result(message):
+            failure = None if result["status"] == "0" else _last_line(result[0])
+            advised.append(_reworded(message, f"{result[0].rstrip()}\n\n{_advice(result, failure == last_failure)}"))
+            last_failure = failure
+        elif index and _is_silence(message) and message.get("role") == "user":
+            advised.append(_reworded(message, _GO_ON))
+        else:
+            advised.append(message)
+        if _is_same_result_again(messages, index):
+            advised.append({"role": "user", "content": _CALLED_AGAIN})
+    return advised
+
+
+def _reworded(message: Json, content: str) -> Json:
+    return Message.of({**message, "content": content}, origin_of(message))
+
+
+def _is_same_result_again(messages: list[Json], index: int) -> bool:
+    if index < 3 or "tool_responses" not in messages[index]:
+        return False
+    first_call, first_result, call, result = messages[index - 3 : index + 1]
+    return result.get("content") == first_result.get("content") and calls_in(call) == calls_in(first_call)
+
+
+def _advice(result: re.Match[str], failed_so_before: bool) -> str:
+    if result["status"] == "0":
+        return _SUCCEEDED if result["output"].strip() else _NO_OUTPUT
+    if _has_timed_out(result):
+        return _TIMED_OUT
+    return _FAILED_AGAIN if failed_so_before else _FAILED
+
+
+def repeats_timed_out_code(messages: list[Json]) -> bool:
+    """Whether a model answers a time-out with the very program that caused it."""
+    if len(messages) < 3 or origin_of(messages[-1]).source != "model":
+        return False
+    result = _code_result(messages[-2])
+    if not (result and _has_timed_out(result)) and text_of(messages[-2]) != NOT_RUN_AGAIN:
+        return False
+    blocks = runnable_blocks(text_of(messages[-1]))
+    return bool(blocks) and blocks == runnable_blocks(text_of(messages[-3]))
+
+
+def has_unfenced_code(messages: list[Json]) -> bool:
+    """Whether a model has just written a program outside a code block, and has not just been told so."""
+    if not messages or origin_of(messages[-1]).source != "model":
+        return False
+    text = text_of(messages[-1])
+    was_told = len(messages) > 1 and text_of(messages[-2]) == NOT_FENCED
+    return not was_told and "```" not in text and _BARE_CODE.search(text) is not None
+
+
+def ending(messages: list[Json]) -> StopReason | None:
+    """Why the chat should end on a model's last reply, which lacks TERMINATE. None if it should go on."""
+    if len(messages) < 3 or origin_of(messages[-1]).source != "model" or origin_of(messages[-1]).cut_off:
+        return None
+    if _is_silence(messages[-2]) and text_of(messages[-1]) == text_of(messages[-3]):
+        return "stalled"
+    is_signing_off = text_of(messages[-1]).strip() and is_sign_off(messages, len(messages) - 1)
+    return "terminated" if is_signing_off or _reports_result(messages) else None
+
+
+def _reports_result(messages: list[Json]) -> bool:
+    """Whether the last message passes on what a program or a tool has just given, and announces no more work."""
+    if not (result := result_in(messages[-2])):
+        return False
+    reply = text_of(messages[-1]).strip()
+    if _MORE_TO_COME.search(reply):
+        return False
+    return _last_line(result).casefold() in reply.casefold() or not _numbers(result).isdisjoint(_numbers(reply))
+
+
+def result_in(message: Json) -> str:
+    """What a program printed or a tool returned. Nothing for a failure, or for any other message."""
+    if result := _code_result(message):
+        return result["output"].strip() if result["status"] == "0" else ""
+    text = text_of(message).strip()
+    return text if origin_of(message).source == "tool" and not text.startswith("Error") else ""
+
+
+def is_sign_off(messages: list[Json], index: int) -> bool:
+    """Whether this message only answers a silence with a phrase such as "The task is finished."."""
+    message = messages[index]
+    if index < 2 or not _is_silence(messages[index - 1]) or origin_of(message).source != "model":
+        return False
+    text = text_of(message).replace(TERMINATE, "").strip(" \n*_`\"'.:")
+    sentences = re.split(r"(?<=[.!?])\s+", text)
+    has_substance = bool(calls_in(message)) or re.search(r"[\d:`]", text) is not None
+    return not has_substance and all(not sentence or _SIGN_OFF.search(sentence) for sentence in sentences)
+
+
+def _is_silence(message: Json) -> bool:
+    """Whether this is the empty reply of a proxy that had nothing to do."""
+    return message.get("content") == "" and not calls_in(message) and origin_of(message).source == "program"
+
+
+def _code_result(message: Json) -> re.Match[str] | None:
+    content = message.get("content")
+    return _CODE_RESULT.match(content) if isinstance(content, str) and origin_of(message).source == "code" else None
+
+
+def _has_timed_out(result: re.Match[str]) -> bool:
+    return result["status"] != "0" and _last_line(result["output"]) == "Timeout"
+
+
+def _last_line(text: str) -> str:
+    return text.rstrip().rpartition("\n")[2].strip()
+
+
+def _numbers(text: str) -> set[str]:
+    """As text, so that long ones keep every digit. 1,200.0 and 1200 are the same."""
+    return {re.sub(r"\.0*\Z", "", number) for number in _NUMBER.findall(text.replace(",", ""))}
