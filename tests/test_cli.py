@@ -56,7 +56,7 @@ def test_the_coder_streams_runs_code_and_takes_a_follow_up(server, tertulia):
 def test_json_is_one_object(server, tertulia):
     server.model("m", WRITES_A_FILE, "The sum is 55.\nTERMINATE")
     answer = json.loads(tertulia("chat", "Add 1 to 10.", "--json").stdout)
-    assert list(answer) == ["text", "stop_reason", "cost", "files", "transcript"]
+    assert list(answer) == ["text", "stop_reason", "cost", "files", "transcript", "cut_off", "id"]
     assert (answer["text"], answer["stop_reason"]) == ("The sum is 55.", "terminated")
     assert [Path(file).read_text() for file in answer["files"]] == ["55"]
     assert [message["role"] for message in answer["transcript"]] == ["user", "assistant", "tool", "assistant"]

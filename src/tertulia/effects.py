@@ -84,7 +84,8 @@ async def on_a_thread(effect: Effect, work: Work[T]) -> T:
     late = effect.late = Future[T]()
 
     def run() -> T:
-        late.set_result(result := _bridge.run(work()))  # type: ignore[arg-type]
+        result: T = _bridge.run(work())  # type: ignore[arg-type]
+        late.set_result(result)
         return result
 
     result: T = await _bridge.call(run)

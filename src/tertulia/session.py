@@ -1,9 +1,10 @@
 """`Session`: who a conversation is with, and what the program keeps about it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, Protocol
 
 from tertulia import _bridge
@@ -38,6 +39,12 @@ class Session:
         user_state: What is kept for all of this user's conversations.
         shelf: Where abilities such as teaching keep this user's records. None leaves them in their own files.
         served: Whether the user is someone other than the program's owner, and so must not see its files or faults.
+
+    Attributes:
+        attachments: Where each file that the user has attached to a stored conversation is, by its name.
+        cache_folder: A folder of this conversation's for what can be made again, which may not exist yet. Code does
+            not see it, and it goes when the conversation is deleted. None when nothing stores the conversation.
+        link: Gives, for an attachment's name, the URL that opens it for this user.
     """
 
     def __init__(
@@ -60,6 +67,9 @@ class Session:
         self.user_state: Json = {} if user_state is None else user_state
         self.shelf = shelf
         self.served = served
+        self.attachments: dict[str, Path] = {}
+        self.cache_folder: Path | None = None
+        self.link: Callable[[str], str] = lambda name: self.attachments[name].as_uri()
 
     def __repr__(self) -> str:
         return f"Session(id={self.id!r}, user={self.user!r})"  # claims and state may hold secrets

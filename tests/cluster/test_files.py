@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from runtime.bench import Bench, book
+from runtime.bench import Bench, book, run
 from support import proxy
 
-from tertulia import AssistantAgent, Team, register_function, tenancy
+from tertulia import AssistantAgent, Session, Team, register_function
 from tertulia.errors import ConfigError
-from tertulia.runtime.dispatch import Signals
 from tertulia.runtime.engine import Engine
+from tertulia.runtime.signals import Signals
 from tertulia.store import schema
-from tertulia.store.conversations import Missing
 from tertulia.store.copying import copy_store
 from tertulia.store.database import Database
+from tertulia.store.refusals import Missing
 from tertulia.testing import Call
 
 
@@ -46,7 +46,6 @@ def database(postgres):
 def move(bench):
     """To another worker, whose folders are its own."""
     bench.engine = Engine(bench.engine.factory, bench.store, Signals())
-    return bench.engine.folders
 
 
 def test_files_and_packages_follow_a_conversation_and_links_do_not(database, server):
@@ -59,14 +58,14 @@ echo 'print("imported")' > $(echo $VIRTUAL_ENV/lib/*/site-packages)/installed.py
     config, bench = server.model("bot", sh(make), "Made.", sh(use), echo), Bench(database)
     bench.factory = lambda: coder(config)
     bench.say("Make")
-    folders = move(bench)
+    move(bench)
     assert bench.say("Use")["text"].split() == ["empty", "400000", "runs", "imported"]
-    assert [file["path"] for file in folders.listing(bench.id)] == ["out/big.txt", "tool.sh", "é\tkept"]
-    assert b"".join(folders.read(bench.id, "out/big.txt")).split() == [b"%d" % n for n in range(1, 400_001)]
-    assert b"".join(folders.read(bench.id, "é\tkept")) == b"1\n2\n"
+    assert bench.listing() == ["out/big.txt", "tool.sh", "é\tkept"]
+    assert bench.read("out/big.txt").split() == [b"%d" % n for n in range(1, 400_001)]
+    assert bench.read("é\tkept") == b"1\n2\n"
     for path in ("link", "folder/private.txt", "gone", "pipe", "empty"):
         with pytest.raises(Missing):
-            folders.read(bench.id, path)
+            bench.read(path)
     assert not list(Path.cwd().rglob(bench.id)) and Path("private.txt").exists()
 
 
@@ -87,7 +86,7 @@ def test_a_finished_runs_files_are_there_after_a_takeover(database, server):
 
     config, bench = server.model("bot", sh("echo ran >> a.txt"), Call("hang"), sh("cat a.txt"), echo), Bench(database)
     bench.factory = lambda: coder(config, hang)
-    result = asyncio.run(overlap())
+    result = run(overlap())
     assert (result["text"], result["files"]) == ("ran", ["a.txt"])
 
 
@@ -98,18 +97,18 @@ def test_what_does_not_fit_is_named_and_costs_no_earlier_file(database, server):
     bench.say("One")
     result = bench.say("Two")
     assert result["files"] == ["small"] and "at most 1,000 bytes" in result["text"] and "second" in result["text"]
-    assert [file["path"] for file in bench.engine.folders.listing(bench.id)] == ["first", "small"]
+    assert bench.listing() == ["first", "small"]
 
 
 def test_a_copied_store_is_whole_and_goes_on(postgres, server):
     def remember() -> str:
-        tenancy.shelf.get().put("facts", "a\0", {"at": 1.5e-7})
+        Session.current().shelf.put("facts", "a\0", {"at": 1.5e-7})
         return "shelved"
 
     def rows(database):
-        tables = [table for table in schema.metadata.sorted_tables if table.name not in ("identity", "work_files")]
+        tables = [table for table in schema.metadata.sorted_tables if table.name != "identity"]
         queries = {table.name: sa.select(table).order_by(*table.primary_key) for table in tables}
-        return {name: sorted(map(repr, asyncio.run(database.rows(query)))) for name, query in queries.items()}
+        return {name: sorted(map(repr, run(database.rows(query)))) for name, query in queries.items()}
 
     replies = (
         sh("mkdir out; echo kept > out/a.txt"),

@@ -15,14 +15,16 @@ import sqlalchemy as sa
 import trustme
 from cluster.drills import until
 from cluster.rig import Cluster, running_servers
+from runtime.bench import run
 from runtime.postgres import free_port
 from support import Refuse
 from temporalio.client import Client
 
 from tertulia.cluster import connection
+from tertulia.cluster.front_end import FrontEnd
 from tertulia.cluster.versions import team_version
 from tertulia.errors import ConfigError
-from tertulia.server.front_end import FrontEnd
+from tertulia.store.inbox import Incoming
 from tertulia.store.limits import Limits
 from tertulia.teams.loading import load_factory
 from tertulia.testing import Call
@@ -57,15 +59,21 @@ def with_front_end(cluster, scene, **limits):
         finally:
             await front_end.close()
 
-    return asyncio.run(play())
+    return run(play())
 
 
 async def new_chat(front_end):
-    return await front_end.store.find((await front_end.store.create("ana"))["id"])
+    return await front_end.store.create("ana")
 
 
 async def say(front_end, chat, text):
-    return await front_end.result(chat.id, (await front_end.send(chat, text, None)).turn)
+    result = await front_end.result(chat.id, (await send(front_end, chat, text)).turn)
+    await front_end.give(chat.id, result)
+    return result
+
+
+async def send(front_end, chat, text):
+    return await front_end.send(chat, Incoming(text, {}))
 
 
 def deeds(cluster):
@@ -83,7 +91,7 @@ def test_temporal_gets_ids_only_and_every_stored_turn_is_run(cluster, server):
 
         # The front end that stored this message died before it could tell Temporal.
         server.model("bot", Call("work", label="CANARY"), "CANARY answer")
-        await front_end.store.accept(chat, "CANARY question")
+        await front_end.inbox.accept(chat, Incoming("CANARY question", {}))
         assert (await front_end.result(chat.id, 1))["text"] == "CANARY answer"
 
         server.model("bot", Refuse(400, "CANARY refusal"))
@@ -91,11 +99,11 @@ def test_temporal_gets_ids_only_and_every_stored_turn_is_run(cluster, server):
 
         # An activity fails, with an error that quotes the conversation, until the constraint is gone.
         def change(how):
-            return front_end.database.write(lambda db: db.execute(sa.text(f"ALTER TABLE snapshots {how}")).close())
+            return front_end.database.write(lambda db: db.execute(sa.text(f"ALTER TABLE turns {how}")).close())
 
-        await change("ADD CONSTRAINT broken CHECK (data = '') NOT VALID")
+        await change("ADD CONSTRAINT broken CHECK (changes IS NULL) NOT VALID")
         server.model("bot", "CANARY retried")
-        await front_end.send(chat, "CANARY once more", None)
+        await send(front_end, chat, "CANARY once more")
         seen = ""
         while "IntegrityError" not in seen:
             with suppress(Exception):
@@ -106,7 +114,7 @@ def test_temporal_gets_ids_only_and_every_stored_turn_is_run(cluster, server):
 
         # A new run of the workflow counts its attempts from one again. The front end's limits hold in the worker.
         server.model("bot", lambda request: gate.wait(60) and "CANARY late", then=Call("work", label="CANARY"))
-        await front_end.send(chat, "CANARY last", None)
+        await send(front_end, chat, "CANARY last")
         await until(lambda: len(server.requests) == 5)
         await handles[3].terminate()
         await client.start_workflow("tertulia.turn.1", args=[chat.id, 4], id=handles[3].id, task_queue=queue)
@@ -141,7 +149,7 @@ def test_an_upgrade_keeps_a_turn_on_its_version_while_that_has_a_worker(cluster,
 
         # The old worker is full, so the new one is given the reply. It must pass it back.
         server.model("bot", lambda request: gate.wait(120) and Call("work", label="last", seconds=1), then="Done.")
-        await front_end.send(busy, "Go", None)
+        await send(front_end, busy, "Go")
         await until(lambda: len(server.requests) == 3)
         new = await asyncio.to_thread(cluster.worker("--team-version", "new").ready)
         assert (await say(front_end, early, "yes"))["text"] == "Done."
@@ -166,7 +174,7 @@ def test_a_worker_that_blocks_keeps_its_turn_and_one_that_leaves_hands_it_over_w
 
     async def scene(front_end, chat):
         server.model("bot", Call("block"), Call("work", label="next"), "Done.")
-        await front_end.send(chat, "Go", None)
+        await send(front_end, chat, "Go")
         await until(lambda: deeds(cluster))
         leaving.process.terminate()
         await asyncio.sleep(11)  # longer than Temporal waits for a heartbeat

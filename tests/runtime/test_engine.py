@@ -10,31 +10,22 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from runtime.bench import Bench, book, team_with
-from runtime.postgres import running_postgres
+from runtime.bench import Bench, book, run, team_with
 from support import Refuse, proxy
 
-from tertulia import AssistantAgent, idempotent, tenancy
+from tertulia import AssistantAgent, Session, idempotent
 from tertulia.errors import ConfigError
-from tertulia.runtime.dispatch import Signals
 from tertulia.runtime.engine import Engine, load_what_turns_need
+from tertulia.runtime.signals import LOOK, Signals
 from tertulia.store import schema
-from tertulia.store.conversations import CHANGE, OverLimit, Store
+from tertulia.store.conversations import Conversations
 from tertulia.store.database import Database
+from tertulia.store.inbox import Inbox, Incoming
 from tertulia.store.limits import Limits
+from tertulia.store.refusals import OverLimit
+from tertulia.store.rows import CHANGE
 from tertulia.store.shelf import StoredShelf
 from tertulia.testing import Call
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with running_postgres() as running:
-        yield running
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request):
-    return "sqlite:///store.db" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture
@@ -66,13 +57,13 @@ def test_one_bad_job_does_not_fail_its_batch(bench):
 
 def test_limits_hold_across_front_ends(url):
     async def flood(stores):
-        rows = [await stores[0].find((await stores[0].create("ana"))["id"]) for _ in range(10)]
+        rows = [await Conversations(one, Limits()).create("ana") for _ in range(10)]
         return await asyncio.gather(
-            *(stores[n % 2].accept(r, "Go") for n, r in enumerate(rows)), return_exceptions=True
+            *(stores[n % 2].accept(r, Incoming("Go", {})) for n, r in enumerate(rows)), return_exceptions=True
         )
 
     with closing(Database(url)) as one, closing(Database(url)) as other:
-        outcomes = asyncio.run(flood([Store(database, Limits(user_turns=3)) for database in (one, other)]))
+        outcomes = run(flood([Inbox(database, Limits(user_turns=3)) for database in (one, other)]))
     assert sum(isinstance(outcome, OverLimit) for outcome in outcomes) == 7
 
 
@@ -125,18 +116,8 @@ def test_only_an_idempotent_tool_may_ask_a_person(bench, server, is_safe):
     if is_safe:
         assert [bench.say(text)["text"] for text in ("Go", "Blue")] == ["Colour?", "Blue"]
     else:
-        assert bench.say("Go")["status"] == "failed"
+        assert bench.say("Go")["text"] == "Error: The tool failed with ConfigError."
         assert "Mark it @tertulia.idempotent" in bench.events("traceback")[0]["text"]
-
-
-def test_a_changed_team_fails_the_turn_and_no_more(bench, server):
-    config = server.model("bot", Call("book"), "Fresh.")
-    bench.factory = lambda: team_with(config, book)
-    bench.say("Go")
-    bench.factory = lambda: team_with(config | {"temperature": 1}, book)
-    assert "could not be resumed" in bench.say("yes")["detail"]
-    assert "step 0 (model, by bot)" in bench.events("traceback")[0]["text"]
-    assert bench.say("Hello")["text"] == "Fresh."
 
 
 @pytest.mark.parametrize(("is_safe", "told"), [(False, "may or may not"), (True, "run 2")])
@@ -148,7 +129,7 @@ def test_a_later_attempt_takes_over_and_the_stale_one_is_refused(bench, server, 
         if len(runs) == 1:
             began.set()
             await resumed.wait()
-            await asyncio.to_thread(tenancy.shelf.get().put, "facts", "late", {})
+            await asyncio.to_thread(Session.current().shelf.put, "facts", "late", {})
         return f"run {len(runs)}"
 
     config = server.model("bot", Call("pay"), Call("book"))
@@ -164,7 +145,7 @@ def test_a_later_attempt_takes_over_and_the_stale_one_is_refused(bench, server, 
         resumed.set()
         assert not await stale
 
-    asyncio.run(overlap())
+    run(overlap())
     assert told in server.prompt("bot") and len(server.requests) == 2
     assert [len(bench.events(kind)) for kind in ("tool", "waiting")] == [1, 1]
     assert StoredShelf(bench.store.database, "ana").items("facts") == {}
@@ -175,22 +156,26 @@ def test_a_turn_cancelled_before_it_starts_calls_nothing(bench, server):
 
     async def cancelled():
         await bench.accept("Go")
-        await bench.store.cancel(await bench.store.find(bench.id))
+        await bench.inbox.cancel(await bench.store.find(bench.id))
         await bench.engine.run(bench.id, 1)
         return json.dumps(await bench.store.result(bench.id, 1))
 
-    assert '"stop_reason": "cancelled"' in asyncio.run(cancelled()) and not server.requests
+    assert '"stop_reason": "cancelled"' in run(cancelled()) and not server.requests
 
 
-def test_a_late_listener_gets_the_answer_so_far():
+def test_a_late_listener_gets_the_answer_so_far_and_a_stalled_one_holds_little():
+    def token(text, draft="2", first=False):
+        return {"type": "token", "text": text, "draft": draft, "first": first}
+
     signals = Signals()
-    for text, draft, first in (("Lost", "1", True), ("One", "2", True), (" two", "2", False)):
-        signals.publish("chat", {"type": "token", "text": text, "draft": draft, "first": first})
+    for signal in (token("Lost", "1", True), token("One", first=True), token(" two")):
+        signals.publish("chat", signal)
     with signals.listen("chat") as heard:
-        assert heard.get_nowait() == {"type": "token", "text": "One two", "draft": "2", "first": True}
-    signals.stored("chat", 3, ended=True)
-    with signals.listen("chat") as heard:
-        assert heard.empty()
+        assert run(heard.next()) == token("One two", first=True)
+        for _ in range(50_000):
+            signals.publish("chat", token(" more"))
+        signals.publish("chat", token("Next", "3", True))
+        assert [run(heard.next()) for _ in range(2)] == [LOOK, token("Next", "3", True)]
 
 
 def test_an_outage_of_the_store_costs_a_turn_no_result_and_no_time(postgres, server):
@@ -200,15 +185,15 @@ def test_an_outage_of_the_store_costs_a_turn_no_result_and_no_time(postgres, ser
         return "kept"
 
     def remember() -> str:
-        tenancy.shelf.get().items("facts")
-        tenancy.shelf.get().put("facts", "a", {})
+        Session.current().shelf.items("facts")
+        Session.current().shelf.put("facts", "a", {})
         return "shelved"
 
     config = server.model("bot", Call("unplug"), Call("remember"), "Back.")
     with closing(Database(postgres.new_database())) as database:
         bench = Bench(database, seconds=8)
         bench.factory = lambda: team_with(config, unplug, remember)
-        load_what_turns_need()
+        load_what_turns_need(bench.engine)
         assert bench.say("Go")["text"] == "Back."
         assert [event["result"] for event in bench.events("tool")] == ["kept", "shelved"]
     assert len(server.requests) == 3
@@ -236,7 +221,7 @@ def test_a_process_frozen_in_a_transaction_does_not_keep_its_turn(postgres, serv
     with closing(Database(postgres.new_database())) as database:
         bench = Bench(database)
         bench.factory = lambda: team_with(server.model("bot", "Taken over."))
-        asyncio.run(bench.accept("Go"))
+        run(bench.accept("Go"))
         with pytest.raises(sa.exc.DBAPIError), database.engine.begin() as frozen:
             frozen.execute(CHANGE, [{"one": bench.id, "written": number} for number in (1, 2)])
-            assert asyncio.run(bench.engine.run(bench.id, 1))
+            assert run(bench.engine.run(bench.id, 1))

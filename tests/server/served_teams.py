@@ -9,12 +9,12 @@ from tertulia import (
     AssistantAgent,
     GroupChat,
     GroupChatManager,
+    Session,
     Team,
     ToolError,
     UserProxyAgent,
     needs_approval,
     register_function,
-    tenancy,
 )
 
 HOME = Path.cwd()
@@ -65,8 +65,8 @@ def with_tools(model):
         return "booked"
 
     def remember(fact: str) -> str:
-        tenancy.shelf.get().put("facts", fact, {})
-        return ",".join(tenancy.shelf.get().items("facts"))
+        Session.current().shelf.put("facts", fact, {})
+        return ",".join(Session.current().shelf.items("facts"))
 
     def crash(hard: bool = False, meant: bool = False) -> str:
         if meant:

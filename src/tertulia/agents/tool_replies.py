@@ -135,7 +135,7 @@ async def run_calls(agent: ToolCallMixin, calls: list[Json], origin: Origin | No
     if origin.cut_off:
         return [_CUT_OFF] * len(calls)
     outcomes = origin.outcomes = [NOT_BEGUN] * len(calls)
-    allowed = []
+    allowed: list[effects.Work[None]] = []
     for index, call in enumerate(calls):
         refusal = await _refusal(agent, call.get("function") or {})
         if refusal == _EXITED:
@@ -204,7 +204,7 @@ class _ToolCall:
             raise
         self._outcomes[self._index] = result["content"]
         outcome = result["content"], result["succeeded"], time.perf_counter() - started
-        events.emit(events.ToolFinished(agent, self._name, self._arguments, *outcome))
+        events.emit(events.ToolFinished(agent, self._name, self._arguments, *outcome, self._id))
 
     async def _begin(self) -> Json:
         self._outcomes[self._index] = UNKNOWN

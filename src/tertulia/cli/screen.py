@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tertulia import Answer, events, usage
 from tertulia.io import printable
-from tertulia.messages import calls_in, spelled_out, text_of
+from tertulia.messages import Json, calls_in, spelled_out, text_of
 
 _MOST_OUTPUT_LINES = 30
 
@@ -28,6 +28,9 @@ class Screen:
                     self._heading(event.agent)
                     self._streaming = event.agent
                 print(printable(event.text), end="", flush=True)  # rich is slow for a word at a time
+            case events.DraftWithdrawn() if self._streaming == event.agent:
+                self._end_stream()
+                self._say("[That reply broke off, and is withdrawn.]", "dim")
             case events.MessageSent(source="tool" | "code"):
                 self._heading(event.sender, "ran the code" if event.source == "code" else "ran the call")
                 self._say(_clipped(text_of(event.message).strip()), "dim")
@@ -39,6 +42,12 @@ class Screen:
                 self._heading(event.sender)
                 self._say(spelled_out(event.message))
 
+    def recall(self, messages: list[Json]) -> None:
+        """Show the end of a conversation that is being resumed."""
+        for message in messages[-4:]:
+            self._heading("you" if message["role"] == "user" else "the team", "earlier")
+            self._say(_clipped(message.get("content") or message.get("text") or message.get("detail") or ""), "dim")
+
     def conclude(self, answer: Answer) -> None:
         self._end_stream()
         self._console.print()
@@ -47,6 +56,10 @@ class Screen:
             self._console.print(
                 Panel(Text(printable(answer.text)), title="Answer", title_align="left"), soft_wrap=False
             )
+        if answer.cut_off:
+            self._say("The answer was cut off at the model's token limit.")
+        if unfinished := getattr(answer, "unfinished", None):
+            self._say(f"Cut short, and may or may not have taken effect: {', '.join(unfinished)}.")
         if answer.files:
             self._say(f"Files: {', '.join(map(os.path.relpath, answer.files))}")
         cost = usage.describe(answer.cost[usage.ACTUAL]) + ", not counting any call that was cut off" * is_cut_short

@@ -9,7 +9,7 @@ from tertulia import Budget, Team
 from tertulia.cli.chat import Model, Seconds, Tokens, Usd, use_model
 from tertulia.errors import ConfigError, require
 from tertulia.store.limits import Limits
-from tertulia.teams.loading import load_factory
+from tertulia.teams.loading import load_factory, load_function
 
 TeamName = Annotated[str, typer.Argument(metavar="TEAM", help="coder, debate or file.py:function.")]
 Store = Annotated[str, typer.Option(metavar="URL", help="sqlite:///PATH or postgresql://USER@HOST/DATABASE.")]
@@ -24,19 +24,23 @@ def serve(
         str | None,
         typer.Option(metavar="HOST:PORT", help="Be a cluster's front end: `tertulia worker` runs the turns."),
     ] = None,
+    authenticate: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:FUNCTION", help="A FastAPI dependency that returns a Caller, in place of keys."),
+    ] = None,
     model: Model = None,
     usd: Usd = None,
-    tokens: Tokens = Limits.tokens,
+    tokens: Tokens = int(Limits.tokens),
     seconds: Seconds = Limits.seconds,
-    max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Limits.body_bytes,
-    max_per_minute: Annotated[
-        int, typer.Option(min=1, help="A user's messages and new conversations.")
-    ] = Limits.per_minute,
-    max_user_turns: Annotated[int, typer.Option(min=1, help="A user's turns at once.")] = Limits.user_turns,
-    max_turns: Annotated[int, typer.Option(min=1, help="Everybody's turns at once.")] = Limits.turns,
-    max_file_bytes: Annotated[
-        int, typer.Option(min=1, help="A conversation's work files, with PostgreSQL.")
-    ] = Limits.file_bytes,
+    max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = int(Limits.body_bytes),
+    max_per_minute: Annotated[int, typer.Option(min=1, help="A user's messages and new conversations.")] = int(
+        Limits.per_minute
+    ),
+    max_user_turns: Annotated[int, typer.Option(min=1, help="A user's turns at once.")] = int(Limits.user_turns),
+    max_turns: Annotated[int, typer.Option(min=1, help="Everybody's turns at once.")] = int(Limits.turns),
+    max_file_bytes: Annotated[int, typer.Option(min=1, help="A conversation's files, uploads included.")] = int(
+        Limits.file_bytes
+    ),
 ) -> None:
     """Serve a team over HTTP, with a web page. Conversations are private, and survive a crash."""
     require("uvicorn", "server")
@@ -48,14 +52,16 @@ def serve(
         raise ConfigError("A front end calls no model. Give --model to `tertulia worker`.")
     use_model(model)
     caps = {name: cap for name, cap in {"usd": usd, "tokens": tokens, "seconds": seconds}.items() if cap is not None}
-    limits = Limits(max_body, max_per_minute, max_user_turns, max_turns, **caps, file_bytes=max_file_bytes)  # type: ignore[arg-type]
-    keys, service = Keys(), service_for(load_factory(team), store, limits, temporal)
+    limits = Limits(max_body, max_per_minute, max_user_turns, max_turns, **caps, file_bytes=max_file_bytes)
+    factory = load_factory(team)
+    sign_in = load_function(authenticate) if authenticate else Keys()
+    service = service_for(factory, store, limits, temporal)
     with closing(service.database), suppress(KeyboardInterrupt):
-        sample = service.engine.sample_team()
-        if not temporal or usd is not None:  # else a front end needs no provider's key
+        sample = service.engine.check_team()
+        if sample and (not temporal or usd is not None):  # else a front end needs no provider's key
             check_models(sample, usd)
         allow_many_connections()
-        Server(service, keys, host, port).run()
+        Server(service, sign_in, host, port).run()
 
 
 def check_models(team: Team, usd: float | None = None) -> None:

@@ -19,4 +19,5 @@ def copy(
     from tertulia.store.copying import copy_store
 
     counts = copy_store(source, target)
-    print("Copied " + ", ".join(f"{name}: {counts[name]:,}" for name in ("conversations", "turns", "records", "files")))
+    shown = {"conversations": "conversations", "turns": "turns", "records": "records", "files": "contents"}
+    print("Copied " + ", ".join(f"{name}: {counts[table]:,}" for name, table in shown.items()))

@@ -44,7 +44,8 @@ def worker(
 
     with closing(Database(store)) as database:
         taker = TurnWorker(factory, database, version)
-        check_models(taker.engine.sample_team())
+        if sample := taker.engine.check_team():
+            check_models(sample)
         if metrics_port:
             Metrics.serve_for(taker.engine, host, metrics_port)
         allow_many_connections()

@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 
 from tertulia.messages import Json
-from tertulia.runtime.dispatch import Signals
+from tertulia.runtime.signals import Signals, ends_a_turn
 from tertulia.store.database import Database
 
 _PIECE = 7_900  # a notification holds less than 8,000 bytes
@@ -33,10 +33,12 @@ class SharedSignals(Signals):
         self._tasks: list[asyncio.Task[None]] = []
 
     async def open(self) -> None:
+        await super().open()
         uses = [self._send, self._hear] if self._hears else [self._send]
         self._tasks = self._tasks or [asyncio.create_task(self._keep_connected(use)) for use in uses]
 
     async def close(self) -> None:
+        await super().close()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._is_sent.wait(), 2)
         for task in self._tasks:
@@ -46,6 +48,8 @@ class SharedSignals(Signals):
     def publish(self, conversation: str, signal: Json) -> None:
         if self._hears:
             super().publish(conversation, signal)
+        if events := signal.get("events"):  # other processes read them from the store
+            signal = {"type": "stored", "events": [], "until": events[-1][0], "ended": ends_a_turn(signal)}
         if len(self._outbox) >= _BACKLOG:
             self._outbox, self._has_gap = [], True
         self._outbox.append((conversation, signal))

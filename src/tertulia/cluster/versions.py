@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from tertulia import __version__
-from tertulia.store.conversations import digest
+from tertulia.store.rows import digest
 from tertulia.teams.loading import BUILT_IN
 
 

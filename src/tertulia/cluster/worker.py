@@ -15,11 +15,12 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
+from tertulia import _bridge
 from tertulia.cluster import connection, workflow
 from tertulia.cluster.signals import SharedSignals
 from tertulia.runtime.engine import Engine, load_what_turns_need
 from tertulia.store import attempts
-from tertulia.store.conversations import Store
+from tertulia.store.conversations import Conversations
 from tertulia.store.database import Database
 from tertulia.store.drivers import is_outage
 from tertulia.store.limits import Limits
@@ -34,7 +35,8 @@ class TurnWorker:
 
     def __init__(self, factory: Factory, database: Database, version: str) -> None:
         self._database, self._version = database, version
-        self.engine = Engine(factory, Store(database, Limits()), SharedSignals(database, hears=False), version)
+        self._signals = SharedSignals(database, hears=False)
+        self.engine = Engine(factory, Conversations(database, Limits()), self._signals, version)
         self._stop, self._last_tick = Future[None](), time.monotonic()
 
     # On the turns' loop
@@ -42,18 +44,18 @@ class TurnWorker:
     async def run(self, address: str, most_turns: int, grace: float, on_ready: Callable[[], object]) -> None:
         """Until SIGTERM or Ctrl-C. Running turns then get `grace` seconds, and those left go to other workers."""
         self._loop = asyncio.get_running_loop()
-        load_what_turns_need()
+        load_what_turns_need(self.engine)
         for name in ("activity", "worker"):  # they log a traceback for each retry
             logging.getLogger(f"temporalio.{name}").setLevel(logging.ERROR)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: None if self._stop.done() else self._stop.set_result(None))
-        await self.engine.signals.open()
+        await self._signals.open()
         thread = ThreadPoolExecutor(1, "tertulia-temporal")
         polling = self._loop.run_in_executor(thread, asyncio.run, self._poll(address, most_turns, grace, on_ready))
         while not polling.done():
             self._last_tick = time.monotonic()
             await asyncio.wait([polling], timeout=1)
-        await self.engine.signals.close()
+        await self._signals.close()
         polling.result()
 
     async def _play(self, conversation: str, turn: int, ticket: float, any_version: bool) -> str | None:
@@ -72,7 +74,7 @@ class TurnWorker:
                 logger.warning("Turn %d of %s goes back to Temporal, after %s.", turn, conversation, reason)
         finally:
             if not has_ended_it:  # its draft is void, and whoever did end the turn may not have lived to say so
-                self.engine.signals.stored(conversation, None, ended=True)
+                self._signals.stored(conversation)
         raise ApplicationError(reason)  # out here it has no cause, whose text could quote a message
 
     # On Temporal's loop
@@ -112,7 +114,7 @@ class TurnWorker:
         ours, ended, tasks = asyncio.get_running_loop(), asyncio.Event(), list[asyncio.Task[str | None]]()
 
         def begin() -> None:
-            tasks.append(asyncio.create_task(self._play(conversation, turn, ticket, any_version)))
+            tasks.append(asyncio.create_task(_bridge.a_run(self._play(conversation, turn, ticket, any_version))))
             tasks[0].add_done_callback(lambda _: ours.call_soon_threadsafe(ended.set))
 
         self._loop.call_soon_threadsafe(begin, context=Context())

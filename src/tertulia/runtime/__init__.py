@@ -1,4 +1,6 @@
-"""A conversation's turns, run so that a crash loses nothing and repeats nothing. Nothing here knows HTTP.
+"""A conversation's life, run so that a crash loses nothing and repeats nothing. Nothing here knows HTTP.
 
-`engine` runs one turn, through the `journal` and the event `log`. `dispatch` is what a deployment supplies.
+`service` is what a server asks for, and `conversation` what a program or the terminal does. Both have the `engine` run
+each `turn`. A turn restores the team's `history`, passes its effects through the `journal`, and tells of them in the
+event `log`. `dispatch` and `signals` are what a deployment supplies.
 """

@@ -1,17 +1,14 @@
-"""The two things that a deployment supplies, and their versions for one process."""
+"""Who runs an accepted turn: what a deployment supplies, and the version for one process."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from contextvars import Context
 from typing import Protocol
 
-from tertulia.messages import Json
-from tertulia.store.conversations import Store
+from tertulia.store.conversations import Conversations
 
 logger = logging.getLogger("tertulia")
-_BACKLOG = 10_000
 
 
 class Runner(Protocol):
@@ -30,61 +27,10 @@ class Runner(Protocol):
         """Give running turns this many seconds. The rest are left to be resumed."""
 
 
-class Signals:
-    """Wakes a conversation's listeners in this process. To reach other processes, override `publish`.
-
-    A signal is a live token's event, or `{"type": "stored", "id": last event, "ended": bool}`. Losing one loses nothing
-    but time, since listeners also look in the store now and then. Call these methods on the loop.
-    """
-
-    def __init__(self) -> None:
-        self._listeners: dict[str, set[asyncio.Queue[Json]]] = {}
-        self._drafts: dict[str, tuple[Json, list[str]]] = {}  # each answer so far, for a listener who comes late
-
-    async def open(self) -> None:
-        pass
-
-    async def close(self) -> None:
-        pass
-
-    def publish(self, conversation: str, signal: Json) -> None:
-        if signal.get("first"):
-            self._drafts[conversation] = signal, [signal["text"]]
-        elif signal["type"] == "token" and conversation in self._drafts:
-            self._drafts[conversation][1].append(signal["text"])
-        elif signal.get("ended"):
-            self._drafts.pop(conversation, None)
-        for queue in self._listeners.get(conversation, ()):
-            if queue.qsize() < _BACKLOG:
-                queue.put_nowait(signal)
-
-    def stored(self, conversation: str, last_event: int | None, ended: bool = False) -> None:
-        self.publish(conversation, {"type": "stored", "id": last_event, "ended": ended})
-
-    def wake_all(self) -> None:
-        """Have this process's listeners look in the store now."""
-        for queues in self._listeners.values():
-            for queue in queues:
-                queue.put_nowait({"type": "stored", "id": None, "ended": True})
-
-    @contextmanager
-    def listen(self, conversation: str) -> Iterator[asyncio.Queue[Json]]:
-        queue = asyncio.Queue[Json]()
-        if draft := self._drafts.get(conversation):
-            queue.put_nowait({**draft[0], "text": "".join(draft[1])})
-        self._listeners.setdefault(conversation, set()).add(queue)
-        try:
-            yield queue
-        finally:
-            self._listeners[conversation].remove(queue)
-            if not self._listeners[conversation]:
-                del self._listeners[conversation]
-
-
 class LocalRunner:
     """A task for each turn. It needs the store to itself."""
 
-    def __init__(self, store: Store, run: Callable[[str, int], Awaitable[object]]) -> None:
+    def __init__(self, store: Conversations, run: Callable[[str, int], Awaitable[object]]) -> None:
         self._store, self._run, self._is_open = store, run, True
         self._tasks: dict[tuple[str, int], asyncio.Task[None]] = {}
 

@@ -1,107 +1,165 @@
 """From the core's events to a conversation's: what is stored, what is only passed on, and what a user is shown."""
 
-import re
+import os
 import time
+import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from tertulia import _bridge, effects, events
-from tertulia.agents.chat import current_chat
-from tertulia.agents.conversable import ConversableAgent
-from tertulia.agents.hooks import hooks_of
-from tertulia.messages import TERMINATE, Json, spelled_out, text_of, without_terminate
-from tertulia.runtime.journal import echoing
+from tertulia import effects, events, secrets
+from tertulia.agents.tool_replies import UNKNOWN, ToolRaised
+from tertulia.messages import Json, spelled_out, without_terminate
+from tertulia.runtime.journal import Journal, echoing, inside_a_tool
 from tertulia.store.attempts import Attempt
 from tertulia.teams.team import Team
 
-_BEGINNINGS = "|".join(TERMINATE[:length] for length in range(1, len(TERMINATE)))
-_MAY_CLOSE = re.compile(rf"[\s*_`\"']*(?:{TERMINATE}[\s*_`\"'.!]*|{_BEGINNINGS})?\Z")
+ENDINGS = ("done", "waiting", "failed")
+FOR_USERS = ("message", "retry", "decision", "progress", "token", "withdrawn", "call", "output", *ENDINGS)
+"""The types of event that a user may see. Any other is the operator's."""
+
+_ACTIVITIES = {"model": "thinking", "tool": "tool", "code": "code"}
+# The fields by which a replay knows an event again. They leave out times, and agents, who can be renamed.
+_IDENTIFYING = {
+    "inner": ("content", "source"),
+    "speaker": ("reason",),
+    "model": ("purpose", "prompt_tokens", "completion_tokens"),
+    "model_error": ("purpose", "error"),
+    "tool": ("name", "arguments", "result"),
+    "code": ("exit_code", "output"),
+    "notice": ("text",),
+    "call": ("name", "status"),
+    "output": ("exit_code", "output"),
+}
 
 
-def answers_at_once(team: Team) -> bool:
-    """Whether the lead's first reply is sure to be the answer, word for word. Only then may a user watch it form."""
-    user, lead = team.user, team.lead
-    if team.answer_from is not lead or lead.client is None or user._code_execution_config is not False:
-        return False
-    detours = ("tools", "functions", "filter_func", "response_format")
-    if any(entry.settings.get(key) for entry in lead.client.entries for key in detours):
-        return False
-    for agent in (user, lead):
-        functions = [entry["reply_func"] for entry in agent._reply_func_list]
-        if any(getattr(ConversableAgent, getattr(f, "__name__", ""), None) is not f for f in functions):
-            return False
-        if any(_bridge.overridden(agent, name) for name in ("send", "receive", "generate_reply")):
-            return False
-    return not hooks_of(lead, "process_message_before_send")
+def for_a_user(event: Json) -> Json:
+    """Who decided, and about which arguments, is the operator's to see."""
+    return {name: event[name] for name in ("type", "turn", "at", "approve")} if event["type"] == "decision" else event
+
+
+def traceback_of(error: BaseException, team: Team | None) -> Json:
+    configs = [agent.llm_config for agent in team.agents] if team else []
+    keys = [*secrets.secrets_in(configs), *secrets.secrets_in(secrets.masked(dict(os.environ)))]
+    return {"text": secrets.scrub("".join(traceback.format_exception(error)), keys)}
+
+
+def _identity(kind: str, data: Json) -> tuple[object, ...]:
+    return kind, data.get("inside"), *(str(data[name]) for name in _IDENTIFYING[kind])
 
 
 class Log:
-    def __init__(self, attempt: Attempt, team: Team, publish: Callable[[Json], object], inner_tokens: bool) -> None:
-        self._attempt, self._team, self._publish = attempt, team, publish
-        self._is_direct, self._inner_tokens = answers_at_once(team), inner_tokens
-        self.wants_tokens = self._is_direct or inner_tokens
-        self._counts = Counter[str]()
-        self._activity = self._draft = self._held = self._output = ""
-        self._shown: list[str] = []
+    """`publish` passes live events to listeners; without it, events wait for the next write that must be made.
+    `show` is given the core's events that the user may see, less those that a replay brings up again."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        team: Team,
+        journal: Journal,
+        publish: Callable[[Json], object] | None,
+        show: Callable[[events.Event], object] | None,
+    ) -> None:
+        self._attempt, self._team, self._journal, self._publish, self._show = attempt, team, journal, publish, show
+        self.inner_tokens = publish is not None and "operator" in attempt.caller.get("roles", ())
+        earlier = [*attempt.logged, *(event for entry in attempt.entries.values() for event in entry.get("logged", ()))]
+        self._stored_before = Counter(_identity(e["type"], e) for e in earlier if e["type"] in _IDENTIFYING)
+        self._reported = Counter[tuple[str, str]]()
+        self._activity = self._output = ""
+        self._drafts, self._is_drafting = 0, False
+        journal.on_begin = self._begin
+
+    def _begin(self, effect: effects.Effect) -> None:
+        activity = _ACTIVITIES.get(effect.kind, self._activity)
+        if activity != self._activity:
+            self._activity = activity
+            self._attempt.log("progress", {"activity": activity})
+        if self._publish and effect.idempotent:  # before any other, the journal stores everything anyway
+            self._attempt.flush()
 
     def hear(self, event: events.Event) -> None:
+        """Every event of the core's."""
         if isinstance(event, events.Token):
-            if event.choice == 0:
-                self._stream(event)
-        elif not echoing.get():
+            if self.inner_tokens and event.choice == 0:
+                draft = f"{self._attempt.turn}.{self._attempt.number}.{effects.place()}"
+                self._pass_on("inner_token", agent=event.agent, text=event.text, draft=draft)
+        elif isinstance(event, ToolRaised):
+            self._attempt.log("traceback", {"name": event.name, **traceback_of(event.error, self._team)})
+        elif not echoing.get() and (described := _described(event)):
             if isinstance(event, events.MessageSent):
                 self._output = spelled_out(event.message) if event.source in ("tool", "code") else ""
-                self._end_stream(event)
-            if activity := _ACTIVITIES.get(type(event)):
-                self._store("progress", {"activity": activity}, wanted=activity != self._activity)
-                self._activity = activity
-            elif described := _described(event):
-                self._store(*described)
+            elif isinstance(event, events.ToolFinished):
+                self._reported[event.name, str(event.arguments)] += 1
+            self._store(*described)
 
-    def question(self, request: Json) -> str:
+    def show(self, event: events.Event) -> None:
+        """The events that the team lets its user see."""
+        is_new = self._journal.is_live
+        match event:
+            case events.Token(text=text) if is_new:
+                self._pass_on("token", text=text, draft=self._draft, first=not self._is_drafting)
+                self._is_drafting = True
+            case events.DraftWithdrawn() | events.TextEnded() if self._is_drafting:
+                if isinstance(event, events.DraftWithdrawn):
+                    self._pass_on("withdrawn", draft=self._draft)
+                self._drafts, self._is_drafting = self._drafts + 1, False
+            case events.CallStatus(name=name, status=status, call_id=call_id):
+                is_new = self._store("call", {"name": name, "status": status, "call_id": call_id})
+                if self._publish and status != "running" and self._journal.is_busy:
+                    self._attempt.flush()
+            case events.CodeFinished(exit_code=exit_code, output=output):
+                is_new = not echoing.get() and self._store("output", {"exit_code": exit_code, "output": output})
+        if self._show and is_new:
+            self._show(event)
+
+    def result_fields(self, result: Json, why: BaseException | None, runs: list[Json] | None = None) -> Json:
+        """What the events add to a turn's result. `why` is the error or the server's limit that ended it, if any.
+        For a turn that was cut short, `runs` are the journal's entries of its tools and code."""
+        unfinished = self._report_cut_short(runs or ())
+        return {"unfinished": unfinished} if unfinished else {}
+
+    def _report_cut_short(self, runs: Iterable[Json]) -> list[str]:
+        """Store what is known of the runs whose end nobody announced. Gives the names of those that did not finish."""
+        unfinished = []
+        for entry in runs:
+            request, result = entry.get("request", {}), entry.get("result")
+            if entry["kind"] == "code" and result is None:
+                self._store("code", {"agent": entry["agent"], "exit_code": None, "output": UNKNOWN, "seconds": 0})
+                unfinished.append("code")
+            elif entry["kind"] == "tool":
+                self._reported[call := (request["name"], str(request["arguments"]))] -= 1
+                if self._reported[call] >= 0:
+                    continue
+                succeeded, text = (result.get("succeeded"), result.get("content")) if result else (None, UNKNOWN)
+                self._store(
+                    "tool", {"agent": entry["agent"], **request, "result": text, "succeeded": succeeded, "seconds": 0}
+                )
+                if self._team.streams is not False:
+                    status = "unknown" if succeeded is None else "done" if succeeded else "failed"
+                    self._store("call", {"name": request["name"], "status": status, "call_id": None})
+                unfinished += [] if result else [request["name"]]
+        return unfinished
+
+    def question(self, about: str) -> str:
         """What a person is shown when asked: the one message that they must judge, unless it is a run's raw output."""
-        about: str = request.get("about") or request["prompt"]
-        if request.get("approval"):
-            return about
         return (about != self._output and without_terminate(about)) or "The team needs your go-ahead to continue."
 
-    def _store(self, kind: str, data: Json, wanted: bool = True) -> None:
-        # Parallel branches interleave differently in each run, but within one place the order is fixed.
-        series = f"{effects.place()}{kind}"
-        self._counts[series] += 1
-        mark = f"{series}#{self._counts[series]}"
-        if wanted and mark not in self._attempt.marks:
-            self._attempt.log(kind, data, mark)
+    @property
+    def _draft(self) -> str:
+        return f"{self._attempt.turn}.{self._attempt.number}.{self._drafts}"
 
-    def _stream(self, token: events.Token) -> None:
-        draft, chat = f"{self._attempt.turn}.{self._attempt.number}.{effects.place()}", current_chat()
-        if self._inner_tokens:
-            self._pass_on("inner_token", agent=token.agent, text=token.text, draft=draft)
-        if self._is_direct and token.agent == self._team.lead.name and chat and chat.user is self._team.user:
-            if draft != self._draft:
-                self._draft, self._held, self._shown = draft, "", []
-            text = self._held + token.text if self._shown else (self._held + token.text).lstrip()
-            closing = _MAY_CLOSE.search(text, max(0, len(text) - 60))
-            assert closing is not None
-            self._held = closing[0]
-            self._show(text[: closing.start()])
-
-    def _end_stream(self, event: events.MessageSent) -> None:
-        if self._draft and self._team.is_for_user(event):
-            whole, shown = without_terminate(text_of(event.message)), "".join(self._shown)
-            self._show(whole[len(shown) :] if whole.startswith(shown) else "")
-            self._draft = ""
-
-    def _show(self, text: str) -> None:
-        if text:
-            self._pass_on("token", text=text, draft=self._draft, first=not self._shown)
-            self._shown.append(text)
+    def _store(self, kind: str, data: Json) -> bool:
+        """Gives False for an event that an earlier run of the turn has stored."""
+        if call := inside_a_tool():  # a replay skips a finished tool, and so these events
+            data["inside"] = call
+        if self._stored_before and self._stored_before[identity := _identity(kind, data)] > 0:
+            self._stored_before[identity] -= 1
+            return False
+        self._attempt.log(kind, data)
+        return True
 
     def _pass_on(self, kind: str, **fields: object) -> None:
-        self._publish({"type": kind, "turn": self._attempt.turn, "at": time.time(), **fields})
-
-
-_ACTIVITIES = {events.ReplyStarted: "thinking", events.ToolStarted: "tool", events.CodeStarted: "code"}
+        if self._publish:
+            self._publish({"type": kind, "turn": self._attempt.turn, "at": time.time(), **fields})
 
 
 def _described(event: events.Event) -> tuple[str, Json] | None:

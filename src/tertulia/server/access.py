@@ -1,16 +1,45 @@
 """What every route depends on: the service, the caller, and a conversation that is theirs."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from tertulia.server.keys import Caller
-from tertulia.server.service import Service
-from tertulia.store.conversations import Missing
+from tertulia.messages import Json
+from tertulia.runtime.callers import Caller
+from tertulia.runtime.service import Service
+from tertulia.server.keys import Keys
+from tertulia.store.refusals import Missing
+from tertulia.store.rows import Row
+
+Authenticate = Callable[..., Any]
+"""A FastAPI dependency that gives a `Caller`, or raises `HTTPException`."""
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def signing_in(authenticate: Authenticate | Keys) -> Any:
+    """The dependency that every private router is included with. `Calling` then gives what it found."""
+
+    async def by_key(request: Request, bearer: _Bearer) -> None:
+        assert isinstance(authenticate, Keys)
+        request.state.tertulia_caller = authenticate.caller(bearer.credentials) if bearer else None
+        if request.state.tertulia_caller is None:
+            raise HTTPException(401, "Send a valid key, as Authorization: Bearer KEY.", {"WWW-Authenticate": "Bearer"})
+
+    if isinstance(authenticate, Keys):
+        return Depends(by_key)
+
+    async def by_the_application(request: Request, caller: Annotated[Any, Depends(authenticate)]) -> None:
+        if caller is None:
+            raise HTTPException(401, "Sign in first.")
+        if not isinstance(caller, Caller):
+            raise HTTPException(500, f"authenticate must return a tertulia.server.Caller, not {type(caller).__name__}.")
+        request.state.tertulia_caller = caller
+
+    return Depends(by_the_application)
 
 
 async def _service(request: Request) -> Service:
@@ -19,30 +48,41 @@ async def _service(request: Request) -> Service:
     return service
 
 
-async def _caller(request: Request, bearer: _Bearer) -> Caller:
-    caller: Caller | None = request.app.state.keys.caller(bearer.credentials) if bearer else None
-    if caller is None:
-        raise HTTPException(401, "Send a valid key, as Authorization: Bearer KEY.", {"WWW-Authenticate": "Bearer"})
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.tertulia_caller
     return caller
 
 
-Serving = Annotated[Service, Depends(_service)]
-Calling = Annotated[Caller, Depends(_caller)]
-
-
-async def _conversation(id: str, caller: Calling, service: Serving) -> Any:
+async def _conversation(id: str, request: Request) -> Row:
+    service, caller = await _service(request), await _caller(request)
     row = await service.store.find(id) if re.fullmatch(r"[0-9a-f]{32}", id) else None
     if row is None or not (caller.is_operator or row.owner == caller.name):
         raise Missing
     return row
 
 
+async def _own_conversation(id: str, request: Request) -> Row:
+    row = await _conversation(id, request)
+    if row.owner != (await _caller(request)).name:
+        raise HTTPException(403, "The operator can read a user's conversation, but not speak for them.")
+    return row
+
+
 def for_the_operator(caller: Caller) -> None:
     if not caller.is_operator:
-        raise HTTPException(403, "This needs the operator's key.")
+        raise HTTPException(403, "This is for the operator.")
 
 
+def sender(request: Request) -> Json:
+    """What is stored with a message about who sent it, and where this app is mounted."""
+    return {**request.state.tertulia_caller.stored(), "base": request.scope.get("root_path", "")}
+
+
+Serving = Annotated[Service, Depends(_service)]
+Calling = Annotated[Caller, Depends(_caller)]
 Theirs = Annotated[Any, Depends(_conversation)]
+"""A conversation that the caller may read: their own or, for an operator, anybody's."""
+Own = Annotated[Any, Depends(_own_conversation)]
 RetryKey = Annotated[
     str | None, Header(alias="Idempotency-Key", description="Sending it again gives the first request's result.")
 ]

@@ -12,17 +12,19 @@ from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tertulia import __version__
-from tertulia.server import completions, conversations, overview, pages
+from tertulia import __version__, _bridge
+from tertulia.errors import ConfigError
+from tertulia.runtime.service import Service
+from tertulia.server import approvals, completions, conversations, files, overview, pages
+from tertulia.server.access import Authenticate, signing_in
 from tertulia.server.keys import Keys
-from tertulia.server.service import Service
 from tertulia.server.shapes import OpenAIProblem, Problem, Reply, problems
-from tertulia.store.conversations import Busy, Invalid, Missing, OverLimit
-from tertulia.store.database import DEFAULT_URL, Refusal
+from tertulia.store.database import DEFAULT_URL
 from tertulia.store.limits import Limits
-from tertulia.teams.loading import Factory
+from tertulia.store.refusals import Conflict, Forbidden, Invalid, Missing, OverLimit, Refusal, TooLarge
+from tertulia.teams.loading import Factory, SharedAgents
 
-_STATUS = {Missing: 404, Busy: 409, Invalid: 422, OverLimit: 429}
+_STATUS = {Forbidden: 403, Missing: 404, Conflict: 409, TooLarge: 413, Invalid: 422, OverLimit: 429}
 _HEADERS = {
     "Content-Security-Policy": pages.POLICY,
     "X-Content-Type-Options": "nosniff",
@@ -35,49 +37,71 @@ def create_app(
     factory: Factory,
     store: str = DEFAULT_URL,
     *,
+    authenticate: Authenticate | None = None,
     limits: Limits | None = None,
     temporal: str | None = None,
     api_keys: Mapping[str, str] | None = None,
     operator_key: str | None = None,
 ) -> FastAPI:
-    """An app that serves the teams which `factory` builds, to run or to mount.
+    """An app that serves a team, to run or to mount.
 
-    `api_keys` maps names to keys. The keys default to TERTULIA_API_KEYS and TERTULIA_OPERATOR_KEY.
-    With `temporal`, as HOST:PORT, the app is a cluster's front end, and `tertulia worker` runs the turns.
+    Args:
+        factory: A function that builds the `Team`, with no arguments or with a `Session`. It is called for each turn.
+        store: "sqlite:///PATH" or "postgresql://USER@HOST/DATABASE".
+        authenticate: The application's own sign-in, in place of keys: a FastAPI dependency that returns a `Caller`.
+        limits: What one request, one user and one turn may take.
+        temporal: Temporal's HOST:PORT. The app is then a cluster's front end, and `tertulia worker` runs the turns.
+        api_keys: Each user's key, by name. By default those in TERTULIA_API_KEYS.
+        operator_key: By default TERTULIA_OPERATOR_KEY.
     """
-    keys = Keys(api_keys, operator_key)
-    app = app_for(service_for(factory, store, limits, temporal), keys)
-    if keys.generated:
-        print(f"No keys are set. Add this to the page's address: #key={keys.generated}", file=sys.stderr, flush=True)
-    return app
+    if authenticate is not None and (api_keys or operator_key or not callable(authenticate)):
+        raise ConfigError(
+            "authenticate must be a FastAPI dependency, and takes the place of api_keys and operator_key."
+        )
+    sign_in = authenticate or Keys(api_keys, operator_key)
+    service = service_for(factory, store, limits, temporal)
+    try:
+        service.engine.check_team()
+    except SharedAgents:
+        service.database.close()
+        raise
+    except Exception:  # it may need a real user, or what the application sets up at its start
+        pass
+    if isinstance(sign_in, Keys) and sign_in.generated:
+        print(f"No keys are set. Add this to the page's address: #key={sign_in.generated}", file=sys.stderr, flush=True)
+    return app_for(service, sign_in)
 
 
 def service_for(factory: Factory, store: str, limits: Limits | None, temporal: str | None) -> Service:
     if temporal is None:
         return Service(factory, store, limits)
-    from tertulia.server.front_end import FrontEnd
+    from tertulia.cluster.front_end import FrontEnd
 
     return FrontEnd(factory, store, limits, temporal)
 
 
-def app_for(service: Service, keys: Keys) -> FastAPI:
+def app_for(service: Service, sign_in: Authenticate | Keys) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         await service.open()
         try:
             yield
         finally:
-            await service.close()
+            await _bridge.a_run(service.close())
 
     app = FastAPI(title="Tertulia", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.state.service, app.state.keys, app.state.metrics = service, keys, overview.Metrics()
+    app.state.service, app.state.metrics = service, overview.Metrics()
+    signed_in = signing_in(sign_in)
     service.engine.on_end.append(app.state.metrics.count_turn)
-    for module in (conversations, completions, overview, pages):
-        app.include_router(module.router, responses=problems(OpenAIProblem if module is completions else Problem))
+    for module in (conversations, files, approvals, completions, overview):
+        shape = OpenAIProblem if module is completions else Problem
+        app.include_router(module.router, dependencies=[signed_in], responses=problems(shape))
+    for public in (overview.public, pages.router):
+        app.include_router(public, responses=problems(Problem))
     app.mount("/static", StaticFiles(directory=pages.WEB, check_dir=False))
     for kind in (Refusal, HTTPException, RequestValidationError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(_Door, most_bytes=service.store.limits.body_bytes, metrics=app.state.metrics)
+    app.add_middleware(_Door, most_bytes=service.limits.body_bytes, metrics=app.state.metrics)
     return app
 
 
@@ -91,7 +115,8 @@ async def _explain(request: Request, error: Exception) -> Reply:
         if request.method == "POST" and "json" not in request.headers.get("content-type", ""):
             detail += " Send JSON, with Content-Type: application/json."
     elif isinstance(error, Refusal):
-        status, detail = _STATUS.get(type(error), 503), str(error)
+        status = next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 503)
+        detail = str(error)
         headers = {"Retry-After": str(error.retry_after)} if isinstance(error, OverLimit) else None
     else:
         status, detail = 503, "The store cannot be reached. Try again shortly."
@@ -102,7 +127,7 @@ async def _explain(request: Request, error: Exception) -> Reply:
 class _Door:
     """Refuses a body that is too large, before reading it if it says so, and guards each response."""
 
-    def __init__(self, app: ASGIApp, most_bytes: int, metrics: overview.Metrics) -> None:
+    def __init__(self, app: ASGIApp, most_bytes: float, metrics: overview.Metrics) -> None:
         self._app, self._most_bytes, self._metrics = app, most_bytes, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -126,4 +151,5 @@ class _Door:
                     headers.setdefault(name, value)
             await send(message)
 
-        return await self._app(scope, limited, guarded)
+        is_upload = scope["method"] == "PUT" and "/files/" in scope["path"]  # its route has a limit of its own
+        return await _bridge.a_run(self._app(scope, receive if is_upload else limited, guarded))

@@ -6,19 +6,21 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from tertulia import usage
 from tertulia.messages import Json
-from tertulia.server.access import Calling, RetryKey, Serving
+from tertulia.runtime.log import ENDINGS
+from tertulia.runtime.service import Service
+from tertulia.server.access import Calling, RetryKey, Serving, sender
 from tertulia.server.conversations import event_stream
-from tertulia.server.service import ENDINGS, Service
 from tertulia.server.shapes import Reply, status_of
-from tertulia.store.conversations import Accepted, Invalid
-from tertulia.store.database import Refusal
+from tertulia.store.inbox import Accepted, Incoming
+from tertulia.store.refusals import Invalid, Refusal
 
 router = APIRouter(prefix="/v1", tags=["As one model"])
+_WITHDRAWN = " [This reply broke off. Please disregard it.]"
 
 
 class _Message(BaseModel):
@@ -46,10 +48,12 @@ async def models(_: Calling, service: Serving) -> Reply:
 
 
 @router.post("/chat/completions")
-async def complete(request: CompletionRequest, caller: Calling, service: Serving, key: RetryKey = None) -> Response:
+async def complete(
+    http: Request, request: CompletionRequest, caller: Calling, service: Serving, key: RetryKey = None
+) -> Response:
     """Answer the last message. An exchange that goes on from an earlier one stays in its conversation."""
     *earlier, last = _exchange(request.messages)
-    accepted = await service.send_exchange(caller.name, earlier, last["content"], key)
+    accepted = await service.send_exchange(caller.name, earlier, Incoming(last["content"], sender(http), retry_key=key))
     head = {
         "id": f"chatcmpl-{accepted.conversation}-{accepted.turn}",
         "created": int(time.time()),
@@ -98,16 +102,23 @@ async def _chunks(service: Service, accepted: Accepted, head: Json, with_usage: 
         return json.dumps({**head, "object": "chat.completion.chunk", "choices": choices, **more})
 
     yield chunk({"role": "assistant", "content": ""})
-    sent: list[str] = []
+    sent: list[str] = []  # of the latest draft
     result: Json = {"status": "failed", "detail": "The server stopped, or the conversation was deleted."}
-    async with aclosing(service.events(accepted.conversation, False, accepted.event or 0)) as events:
-        # Sent text cannot be taken back, so only the first draft streams, and only if its start was seen.
+    async with aclosing(
+        service.events(accepted.conversation, False, accepted.event[0] if accepted.event else 0)
+    ) as events:
+        # Sent text cannot be taken back, so each later draft follows as a paragraph of its own.
         draft = None
         async for _, event in events:
             if event["turn"] == accepted.turn and event["type"] in ENDINGS:
                 result = event
                 break
-            if event["type"] == "token" and (draft := draft or (event["first"] and event["draft"])) == event["draft"]:
+            if event["type"] == "withdrawn" and event["draft"] == draft:
+                yield chunk({"content": _WITHDRAWN})
+            elif event["type"] == "token" and event["first"]:
+                yield chunk({"content": ("\n\n" if sent else "") + event["text"]})
+                draft, sent = event["draft"], [event["text"]]
+            elif event["type"] == "token" and event["draft"] == draft:
                 sent.append(event["text"])
                 yield chunk({"content": event["text"]})
     if result["status"] == "failed":
@@ -123,7 +134,9 @@ async def _chunks(service: Service, accepted: Accepted, head: Json, with_usage: 
 
 
 def _reason(result: Json) -> str:
-    return "length" if result.get("stop_reason") == "budget" else "stop"
+    if result.get("cut_off") or result.get("stop_reason") == "budget":
+        return "length"
+    return "content_filter" if result.get("stop_reason") == "refused" else "stop"
 
 
 def _usage(result: Json) -> Json:

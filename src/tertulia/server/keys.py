@@ -1,22 +1,14 @@
-"""Who is calling."""
+"""The built-in way to sign in: a key for each name."""
 
 import hashlib
 import os
 import re
 import secrets
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from tertulia.errors import ConfigError
-from tertulia.runtime.engine import OPERATOR
-
-
-class Caller(NamedTuple):
-    name: str
-
-    @property
-    def is_operator(self) -> bool:
-        return self.name == OPERATOR
+from tertulia.runtime.callers import Caller
+from tertulia.session import OPERATOR
 
 
 class Keys:
@@ -34,7 +26,8 @@ class Keys:
         for name, key in pairs:
             if not re.fullmatch(r"[!-~]+", key):
                 raise ConfigError(f"The key of {name} must be ASCII with no spaces, and not empty.")
-            if (other := self._callers.setdefault(_digest(key), Caller(name))).name != name:
+            caller = Caller(name, [OPERATOR] if name == OPERATOR else [])
+            if (other := self._callers.setdefault(_digest(key), caller)).name != name:
                 raise ConfigError(f"{other.name} and {name} have the same key. Give each their own.")
 
     def caller(self, key: str) -> Caller | None:

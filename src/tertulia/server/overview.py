@@ -4,7 +4,6 @@ import asyncio
 from typing import Any
 
 import prometheus_client as prometheus
-import sqlalchemy as sa
 from fastapi import APIRouter, Request, Response
 
 from tertulia import usage
@@ -13,11 +12,10 @@ from tertulia.groups import rules
 from tertulia.messages import Json, text_of
 from tertulia.runtime.engine import Engine
 from tertulia.server.access import Calling, Serving, for_the_operator
-from tertulia.server.service import Closing
 from tertulia.server.shapes import Reply
 from tertulia.teams.team import Team
 
-router = APIRouter(tags=["Server"])
+router, public = APIRouter(tags=["Server"]), APIRouter(tags=["Server"])
 
 
 class Metrics:
@@ -55,8 +53,9 @@ class Metrics:
 
 @router.get("/me")
 async def me(caller: Calling, service: Serving) -> Reply:
-    """Whose key this is."""
-    return Reply({"name": caller.name, "role": "operator" if caller.is_operator else "user", "team": service.name})
+    """Who is signed in."""
+    role = "operator" if caller.is_operator else "user"
+    return Reply({"name": caller.name, "role": role, "roles": caller.roles, "team": service.name})
 
 
 @router.get("/team")
@@ -95,16 +94,14 @@ def _described(team: Team) -> Json:
     }
 
 
-@router.get("/healthz")
+@public.get("/healthz")
 async def health(service: Serving) -> Reply:
     """Whether this server can take a message."""
-    if service.is_closing:
-        raise Closing
-    await service.database.rows(sa.select(1))
+    await service.check_health()
     return Reply({"status": "ok"})
 
 
-@router.get("/metrics", response_class=Response)
+@public.get("/metrics", response_class=Response)
 async def read_metrics(request: Request, service: Serving) -> Response:
     """Counts and timings, in Prometheus's text format."""
     metrics: Metrics = request.app.state.metrics

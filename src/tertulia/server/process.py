@@ -7,13 +7,14 @@ from contextlib import suppress
 import uvicorn
 
 from tertulia.errors import ConfigError
+from tertulia.runtime.service import GRACE, Service
+from tertulia.server.access import Authenticate
 from tertulia.server.app import app_for
 from tertulia.server.keys import Keys
-from tertulia.server.service import GRACE, Service
 
 
 class Server(uvicorn.Server):
-    def __init__(self, service: Service, keys: Keys, host: str, port: int) -> None:
+    def __init__(self, service: Service, sign_in: Authenticate | Keys, host: str, port: int) -> None:
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self.socket = socket.create_server((host, port), family=family, backlog=4096)
@@ -22,9 +23,10 @@ class Server(uvicorn.Server):
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.socket.getsockname()[1]}"
-        self._service, self._keys, service.stream_grace = service, keys, GRACE + 10
+        self._service, service.stream_grace = service, GRACE + 10
+        self._new_key = sign_in.generated if isinstance(sign_in, Keys) else None
         config = uvicorn.Config(
-            app_for(service, keys),
+            app_for(service, sign_in),
             log_level="warning",
             backlog=4096,
             timeout_keep_alive=75,
@@ -37,7 +39,7 @@ class Server(uvicorn.Server):
         await super().startup([self.socket])
         if self.started:
             calm_the_collector()
-            key = f"#key={self._keys.generated}" if self._keys.generated else ""
+            key = f"#key={self._new_key}" if self._new_key else ""
             print(f"Serving {self._service.name} at {self.url}/{key}", flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

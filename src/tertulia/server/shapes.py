@@ -4,9 +4,11 @@ import json
 from typing import Any, Literal
 
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictBool
 
 from tertulia.events import StopReason
+
+LARGEST = 2**31 - 1  # of a number that the store can compare with
 
 
 class Reply(JSONResponse):
@@ -18,6 +20,51 @@ class Reply(JSONResponse):
 
 class NewMessage(BaseModel):
     content: str = Field(description="May be empty only in reply to a waiting question, where it means: go ahead.")
+    reply_to: int | None = Field(None, description="The turn whose question this answers. A stale one is a 409.")
+
+
+class Renaming(BaseModel):
+    title: str
+
+
+class Fork(BaseModel):
+    turn: int | None = Field(None, ge=0, le=LARGEST, description="The last turn to keep. By default the latest.")
+
+
+class Decision(BaseModel):
+    approve: StrictBool
+    reason: str | None = Field(None, max_length=10_000, description="For the record. The model is told a refusal's.")
+
+
+class Decided(BaseModel):
+    id: str
+    approve: bool
+    by: str
+    turn: int
+    status: Literal["running", "done", "waiting", "failed"] = Field(description="Of the turn that went on.")
+
+
+class Approval(BaseModel):
+    id: str
+    conversation: str
+    owner: str
+    text: str = Field(description="The call, with its arguments.")
+    turn: int
+    role: str
+    asked_at: float
+
+
+class Approvals(BaseModel):
+    approvals: list[Approval]
+
+
+class File(BaseModel):
+    path: str
+    size: int
+
+
+class FileList(BaseModel):
+    files: list[File]
 
 
 class Summary(BaseModel):
@@ -25,6 +72,9 @@ class Summary(BaseModel):
     owner: str
     title: str
     status: Literal["idle", "running", "waiting"]
+    failed: bool = Field(description="Whether the last turn failed, and can be retried.")
+    approver: str | None = Field(description="The role whose decision it waits for.")
+    parent: str | None = Field(description="The conversation that it was forked from.")
     created_at: float
     updated_at: float
 
@@ -47,6 +97,11 @@ class Result(BaseModel):
     cost: dict[str, Any] | None = None
     files: list[str] | None = None
     approval: bool | None = Field(None, description='Whether the question is one that "yes" approves.')
+    by: str | None = Field(None, description="The role that must decide, if the user may not.")
+    stopped_by: str | None = Field(None, description="Who cancelled the turn.")
+    cut_off: bool | None = Field(None, description="Whether the model reached its token limit before the text's end.")
+    value: Any = Field(None, description="The answer of a team that has an `output` model.")
+    unfinished: list[str] | None = Field(None, description="Calls cut short, which may or may not have taken effect.")
     cause: Literal["model", "team"] | None = None
     detail: str | None = Field(None, description="Why the turn failed.")
 

@@ -1,47 +1,44 @@
 """One try at running a turn. Once a later one has claimed the turn, the store refuses this one's writes."""
 
-import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count, pairwise
+from itertools import count
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from tertulia.messages import Json
-from tertulia.store.conversations import CHANGE, INSERT, event_row, extended
-from tertulia.store.database import Database, Refusal
+from tertulia.store import rows, spending, user_state
+from tertulia.store.database import Database, settled
 from tertulia.store.limits import Limits
-from tertulia.store.schema import conversations, effects, events, snapshots, turns, work_files
+from tertulia.store.refusals import Refusal
+from tertulia.store.rows import CHANGE, CHANGE_TURN, FORGET_JOURNAL, INSERT, Row, StoredEvent, one
+from tertulia.store.schema import conversations, effects, events, searchable, turns
 
-_c, _one = conversations.c, sa.bindparam("one", type_=sa.Text)
-_IS_RUNNING = (_c.id == _one) & (_c.turn == sa.bindparam("number")) & (_c.status == "running")
-_RUNNING = sa.select(conversations).where(_IS_RUNNING)
-_TO_CLAIM = _RUNNING.add_columns(
-    sa.exists().where(work_files.c.conversation == _one).label("has_files")
-).with_for_update(of=conversations)
-_FENCE = (
-    sa.select(_c.id, _c.turn, _c.attempt, _c.written, _c.status, _c.cancelled, _c.last_event)
-    .where(_c.id.in_(sa.bindparam("ids", expanding=True)))
-    .order_by(_c.id)
-    .with_for_update()
+Step = Callable[[sa.Connection], object]
+
+_c, _t = conversations.c, turns.c
+_RUNNING = sa.select(conversations).where(_c.id == one, _c.turn == sa.bindparam("number"), _c.status == "running")
+_TO_CLAIM = (
+    _RUNNING.add_columns(_t.content, _t.opening, _t.limits, _t.thread.label("exchange"), _t.words.label("said"))
+    .where(_t.conversation == _c.id, _t.number == _c.turn)
+    .with_for_update(of=conversations)
 )
-_TURNS = (
-    sa.select(turns)
-    .where(turns.c.conversation == _one, turns.c.number >= sa.bindparam("opened"))
-    .order_by(turns.c.number)
-)
-_SNAPSHOT = sa.select(snapshots.c.data).where(snapshots.c.conversation == _one)
-_ENTRIES = sa.select(effects.c.key, effects.c.entry).where(effects.c.conversation == _one).order_by(effects.c.finished)
-_MARKS = sa.select(events.c.mark).where(events.c.conversation == _one, events.c.turn >= sa.bindparam("opened"))
-_END_TURN = turns.update().where(turns.c.conversation == _one, turns.c.number == sa.bindparam("turn"))
-_FORGET = {table: table.delete().where(table.c.conversation == _one) for table in (effects, snapshots)}
+_FENCE = sa.select(
+    _c.id, _c.turn, _c.attempt, _c.written, _c.status, _c.cancelled, _c.stopped_by, _c.last_event
+).with_for_update()
+_FENCE_ONE = _FENCE.where(_c.id == one)
+_FENCE_MANY = _FENCE.where(_c.id.in_(sa.bindparam("ids", expanding=True))).order_by(_c.id)
+_SINCE_OPENED = sa.select(turns).where(_t.conversation == one, _t.number >= sa.bindparam("opened")).order_by(_t.number)
+_ENTRIES = sa.select(effects).where(effects.c.conversation == one).order_by(effects.c.finished)
+_EVENTS = sa.select(events.c.data).where(events.c.conversation == one, events.c.turn >= sa.bindparam("opened"))
+_FORGET_ENTRY = FORGET_JOURNAL.where(effects.c.key == sa.bindparam("gone"), effects.c.finished)
 _END = CHANGE.values(cancelled=False)
-_IN_ORDER = (INSERT[events], INSERT[effects], CHANGE, _END_TURN, _END, *_FORGET.values(), INSERT[snapshots])
+_IN_ORDER = (INSERT[events], INSERT[effects], CHANGE, CHANGE_TURN, _END, _FORGET_ENTRY, FORGET_JOURNAL)
 
 
 class Superseded(Refusal):
@@ -66,73 +63,88 @@ class Claim(NamedTuple):
     ticket: float | None = None  # a lower one than the turn has seen is refused; None never is
     version: str | None = None  # of the claimant's team
     any_version: bool = True  # whether to go on with a turn that another version began
+    process: str | None = None  # the claimant's
 
 
 class Ending(NamedTuple):
     result: Json
-    snapshot: Json | None = None  # None keeps the last one
-    question: Json | None = None  # while there is one, the journal is kept
+    changes: Json | None = None  # the turn's entry in the conversation's log
+    question: Json | None = None  # `{key, entry, about, by}`
+    to_repeat: tuple[str, ...] = ()  # the keys of the errors in the journal that a retry must not replay
 
 
 @dataclass
-class _Write:
+class _Batch:
+    """What an attempt stores in one transaction."""
+
     number: int = 0
     events: list[Json] = field(default_factory=list)
     entries: list[Json] = field(default_factory=list)
-    jobs: list[Callable[[sa.Connection], object]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     ending: Ending | None = None
 
 
 class Attempt:
-    """Made by `take`. Writes reach the store in order, and `on_stored(last event's id, ended)` tells of each."""
+    """Made by `take`. What is added waits for the next `flush`, and reaches the store in order.
+
+    `on_stored(events)` is then called, on the writer's thread.
+    """
 
     def __init__(self, database: Database, claim: Claim, db: sa.Connection) -> None:
-        conversation, turn, ticket, version, any_version = claim
-        row = db.execute(_TO_CLAIM, {"one": conversation, "number": turn}).first()
-        if row is None or (ticket is not None and ticket < row.ticket):
-            raise Superseded
-        if not any_version and row.version not in (None, version):
-            raise OtherVersion(row.version)
-        self.conversation, self.turn, self._database = conversation, turn, database
+        row = _claimed(db, claim)
+        self.conversation, self.turn, self._database = claim.conversation, claim.turn, database
         self.number: int = row.attempt + 1
-        taken = {"attempt": self.number, "written": 0, "ticket": ticket or row.ticket, "version": version}
-        db.execute(CHANGE, {"one": conversation, **taken})
-        self.has_files: bool = row.has_files
+        self.opened: int = row.opened
         self.owner: str = row.owner
+        self.caller: Json = row.caller or {}
         self.cancelled: bool = row.cancelled
-        which = {"one": conversation, "opened": row.opened}
-        chain = db.execute(_TURNS, which).all()
-        self.opening: str = chain[0].content
-        self.limits = Limits(**chain[-1].limits)
-        self.snapshot: Json | None = db.scalar(_SNAPSHOT, which)
+        self.stopped_by: str | None = row.stopped_by
+        self.has_files: bool = row.has_files
+        self.late: list[Json] = row.late or []
+        self.limits = Limits(**row.limits)
+        self.user_state = user_state.read(db, row.owner)
+        self.opening: str = row.opening or row.content
         self.entries: dict[str, Json] = {}
-        self.marks: set[str] = set()
-        if self.number > 1 or row.opened < turn:  # else nothing can be on record
-            self.entries = {entry.key: entry.entry for entry in db.execute(_ENTRIES, which)}
-            self.marks = set(db.scalars(_MARKS, which))
-        for asked, reply in pairwise(chain):
-            if reply.content is not None:
-                self.entries[asked.question["key"]] = {**asked.question["entry"], "result": reply.content}
-        self.on_stored: Callable[[int, bool], object] = lambda last_event, ended: None
-        self._thread: str | None = chain[-1].thread
+        self.logged: list[Json] = []  # the events that earlier runs of this turn have stored
+        self.checkpoint: Any = None  # the row of the latest earlier turn of these that stored its changes
+        if self.number > 1 or row.opened < self.turn:  # else nothing can be on record
+            self._read_record(db)
+        self.on_stored: Callable[[list[StoredEvent]], object] = lambda events: None
+        self._thread, self._words = row.exchange, row.said
         self._lock = threading.RLock()
-        self._queued: tuple[_Write, Future[int]] | None = None
-        self._notes: list[Json] = []
+        self._added = _Batch()
+        self._queued: tuple[_Batch, Future[list[StoredEvent]]] | None = None
         self._numbers = count(1)
         self._failure: BaseException | None = None
 
-    def log(self, kind: str, data: Json, mark: str | None = None) -> None:
-        """Store an event soon. Never blocks."""
-        self._add(event=event_row(kind, self.turn, data, mark))
+    def _read_record(self, db: sa.Connection) -> None:
+        which = {"one": self.conversation, "opened": self.opened}
+        since = db.execute(_SINCE_OPENED, which).all()
+        self.opening = since[0].opening or since[0].content
+        self.checkpoint = next((turn for turn in reversed(since) if turn.changes), None)
+        self.entries = {entry.key: entry.entry for entry in db.execute(_ENTRIES, which)}
+        self.logged = list(db.scalars(_EVENTS, which))
 
-    def note(self, key: str, entry: Json, finished: bool = True) -> None:
-        """Add a journal entry to the next write."""
+    def log(self, kind: str, data: Json) -> None:
+        """Add an event."""
         with self._lock:
-            self._notes.append({"conversation": self.conversation, "key": key, "finished": finished, "entry": entry})
+            self._added.events.append(rows.event(kind, self.turn, data))
 
-    def carry(self, job: Callable[[sa.Connection], object]) -> None:
-        """Do this in the store, no later than any entry that is recorded afterwards, and only as the turn's attempt."""
-        self._add(job=job)
+    def note(self, key: str, entry: Json, finished: bool, steps: Sequence[Step] = ()) -> None:
+        """Add an entry of the journal, and what must be stored together with it."""
+        with self._lock:
+            row = {"conversation": self.conversation, "key": key, "finished": finished, "entry": entry}
+            self._added.entries.append(row)
+            self._added.steps += steps
+
+    def carry(self, step: Step) -> None:
+        """Add something to do in the store, which is done only while the turn is still this attempt's."""
+        with self._lock:
+            self._added.steps.append(step)
+
+    @property
+    def has_unstored_results(self) -> bool:
+        return any(entry["finished"] for entry in self._added.entries)
 
     def check(self, db: sa.Connection) -> None:
         """For a job of its own: refuses it unless the turn is still this attempt's."""
@@ -140,108 +152,182 @@ class Attempt:
         if row is None or row.attempt != self.number:
             raise Superseded
 
-    async def record(self, key: str, entry: Json, finished: bool) -> None:
-        """Store a journal entry, and everything before it."""
-        with self._lock:
-            self.note(key, entry, finished)
-            future = self._add()
-        await self._stored(future)
+    async def look_for_a_cancel(self) -> bool:
+        if row := await self._database.row(_RUNNING, one=self.conversation, number=self.turn):
+            self._learn_of_a_cancel(row)
+        return row is not None and self.cancelled
 
-    async def finish(self, ending: Ending) -> None:
-        """Store the result, its event and the snapshot, all or none."""
-        result = ending.result
-        await self._stored(self._add(event=event_row(result["status"], self.turn, result), ending=ending))
+    def _learn_of_a_cancel(self, row: Row) -> None:
+        if row.cancelled:
+            self.cancelled, self.stopped_by = True, row.stopped_by
 
-    def close(self) -> None:
-        """A tool's thread can outlive its attempt. It must write no more."""
-        refused = Future[int]()
-        refused.set_exception(Superseded())
-        with self._lock:
-            self._queued = _Write(), refused
-
-    async def _stored(self, future: Future[int]) -> None:
+    async def store(self) -> None:
+        """Store all that has been added, and wait until it is on disk."""
         try:
-            await asyncio.wrap_future(future)
+            await settled(self.flush())
         except Exception as error:
             raise Lost from error
 
-    def _add(self, event: Json | None = None, ending: Ending | None = None, job: Any = None) -> Future[int]:
-        """Whatever comes while a write is still queued goes with it."""
+    async def finish(self, ending: Ending) -> None:
+        """Store the result, its event and the turn's changes, all or none."""
         with self._lock:
+            self.log(ending.result["status"], ending.result)
+            self._added.ending = ending
+            if ending.result["status"] == "done":
+                self._added.entries = []  # the journal goes in the same transaction
+                if self.late:
+                    self.carry(partial(_forget_late, self.conversation, len(self.late)))
+        await self.store()
+
+    async def reopen(self, opening: str, entries: dict[str, Json], notice: str) -> None:
+        """Make this turn a new beginning, after the checkpoint, with this text and this journal. Take it again then."""
+
+        def reopen(db: sa.Connection) -> None:
+            which = {"one": self.conversation}
+            db.execute(CHANGE, {**which, "opened": self.turn})
+            db.execute(CHANGE_TURN, {**which, "turn": self.turn, "opened": self.turn, "opening": opening})
+            db.execute(FORGET_JOURNAL, which)
+
+        with self._lock:
+            self._added.entries = []
+            self.carry(reopen)
+            self.log("notice", {"text": notice})
+            for key, entry in entries.items():
+                self.note(key, entry, True)
+        await self.store()
+
+    def store_late(self, late: Json, steps: list[Step]) -> None:
+        """Store a call's result that came after this attempt had ended, for the next turn's agents and the operator."""
+
+        status = "done" if late["succeeded"] else "failed"
+        for_user = {"kind": "call", "name": late["name"], "status": status, "late": True}
+
+        def store(db: sa.Connection) -> list[StoredEvent]:
+            row = rows.current(db, self.conversation)
+            for step in steps:
+                step(db)
+            told = {name: value for name, value in late.items() if name != "state"}
+            both = [rows.event("tool", self.turn, {**told, "late": True}), rows.event("step", self.turn, for_user)]
+            numbered = list(enumerate(both, row.last_event + 1))
+            db.execute(INSERT[events], [rows.event_row(row.id, *event) for event in numbered])
+            db.execute(CHANGE, {"one": row.id, "late": [*(row.late or ()), late], "last_event": numbered[-1][0]})
+            return numbered
+
+        self._database.submit(store, "", self.conversation, patient=True).add_done_callback(self._settle)
+
+    def close(self) -> None:
+        """A tool's thread can outlive its attempt. It must write no more."""
+        refused = Future[list[StoredEvent]]()
+        refused.set_exception(Superseded())
+        with self._lock:
+            self._queued = _Batch(), refused
+
+    def flush(self) -> Future[list[StoredEvent]]:
+        """Have what was added stored soon. It joins a batch that is still queued. Never blocks."""
+        with self._lock:
+            added, self._added = self._added, _Batch()
             if self._queued is None:
-                write = _Write(next(self._numbers))
-                future = self._database.submit_item(_apply, (self, write))
-                future.add_done_callback(partial(self._settle, write))
-                self._queued = write, future
-            write, future = self._queued
-            write.events += [event] if event else []
-            write.jobs += [job] if job else []
-            write.entries += self._notes
-            self._notes = []
-            write.ending = ending or write.ending
+                added.number = next(self._numbers)
+                future = self._database.submit_item(_apply, (self, added))
+                self._queued = added, future
+                future.add_done_callback(self._settle)
+                return future
+            batch, future = self._queued
+            batch.events += added.events
+            batch.entries += added.entries
+            batch.steps += added.steps
+            batch.ending = added.ending or batch.ending
             return future
 
-    def _take(self, write: _Write, row: Any) -> Refusal | None:
-        """Close a write to additions, and say why it may not be stored, if so."""
+    def seal(self, batch: _Batch, row: Row) -> Refusal | None:
+        """For the writer: close a batch to additions, and say why it may not be stored, if so."""
         with self._lock:
-            if self._queued and self._queued[0] is write:
+            if self._queued and self._queued[0] is batch:
                 self._queued = None
         if row is None or (row.turn, row.attempt) != (self.turn, self.number):
             return Superseded()
-        if row.status != "running" and write.number > row.written:
+        if row.status != "running" and batch.number > row.written:
             return Superseded()
-        self.cancelled |= row.cancelled  # so that nothing new begins while the cancellation is on its way
+        self._learn_of_a_cancel(row)  # so that nothing new begins while the cancellation is on its way
         return Refusal("An earlier write failed.") if self._failure else None  # the log must have no holes
 
-    def _ended(
-        self, result: Json, snapshot: Json | None, question: Json | None
-    ) -> Iterator[tuple[sa.Executable, Json]]:
-        one = {"one": self.conversation}
-        yield _END_TURN, {**one, "turn": self.turn, "result": result, "question": question}
-        thread = extended(self._thread, "assistant", result["text"]) if self._thread and "text" in result else None
-        yield _END, {**one, "status": "waiting" if question else "idle", "thread": thread, "updated_at": time.time()}
-        if not question:
-            yield _FORGET[effects], one
-        if snapshot:
-            yield _FORGET[snapshots], one
-            yield INSERT[snapshots], {"conversation": self.conversation, "data": snapshot}
+    def closing_statements(self, ending: Ending, progress: Json) -> Iterator[tuple[sa.Executable, Json]]:
+        """For the writer: what ends the turn."""
+        result, changes, question, to_repeat = ending
+        which, text = {"one": self.conversation}, result.get("text", "")
+        is_failure = result["status"] == "failed"
+        words = " ".join(filter(None, [self._words, searchable(text)]))
+        ended = {"result": result, "question": question, "changes": changes, "words": words}
+        yield CHANGE_TURN, {**which, "turn": self.turn, **ended}
+        after = {
+            "status": "waiting" if question else "idle",
+            "failed": is_failure,
+            "approver": question and question["by"],
+            "thread": rows.extended(self._thread, "assistant", text) if self._thread and not is_failure else None,
+            "updated_at": time.time(),
+        }
+        yield _END, progress | after
+        if result["status"] == "done":
+            yield FORGET_JOURNAL, which
+        for key in to_repeat:
+            yield _FORGET_ENTRY, {**which, "gone": key}
 
-    def _settle(self, write: _Write, future: Future[int]) -> None:
+    def _settle(self, future: Future[list[StoredEvent]]) -> None:
         if error := future.exception():
             self._failure = self._failure or error
-        elif write.events:
-            self.on_stored(future.result(), write.ending is not None)
+        elif future.result():
+            self.on_stored(future.result())
 
 
-def _apply(db: sa.Connection, writes: list[tuple[Attempt, _Write]]) -> list[int | Refusal]:
-    """Many attempts' writes in a few statements. Their rows are locked meanwhile, so no claim comes between."""
-    rows = {row.id: row for row in db.execute(_FENCE, {"ids": [attempt.conversation for attempt, _ in writes]})}
-    steps: dict[sa.Executable, list[Json]] = {statement: [] for statement in _IN_ORDER}
-    outcomes: list[int | Refusal] = []
-    lasts: dict[str, int] = {}  # after an outage, one attempt can have several writes here
-    for attempt, write in writes:
-        if refusal := attempt._take(write, row := rows.get(attempt.conversation)):
+def _claimed(db: sa.Connection, claim: Claim) -> Row:
+    row = db.execute(_TO_CLAIM, {"one": claim.conversation, "number": claim.turn}).first()
+    if row is None or (claim.ticket is not None and claim.ticket < row.ticket):
+        raise Superseded
+    if not claim.any_version and row.version not in (None, claim.version):
+        raise OtherVersion(row.version)
+    claimant = {"ticket": claim.ticket or row.ticket, "version": claim.version, "process": claim.process}
+    db.execute(CHANGE, {"one": row.id, "attempt": row.attempt + 1, "written": 0, **claimant})
+    return row
+
+
+def _apply(db: sa.Connection, batches: list[tuple[Attempt, _Batch]]) -> list[list[StoredEvent] | Refusal]:
+    """Many attempts' batches in a few statements. Their rows are locked meanwhile, so no claim comes between."""
+    ids = [attempt.conversation for attempt, _ in batches]
+    fenced = db.execute(_FENCE_MANY, {"ids": ids}) if len(ids) > 1 else db.execute(_FENCE_ONE, {"one": ids[0]})
+    found = {row.id: row for row in fenced}
+    statements: dict[sa.Executable, list[Json]] = {statement: [] for statement in _IN_ORDER}
+    outcomes: list[list[StoredEvent] | Refusal] = []
+    last_events = {row.id: row.last_event for row in found.values()}  # after an outage, one attempt can have several
+    by_owner: list[tuple[str, Json]] = []
+    for attempt, batch in batches:
+        if refusal := attempt.seal(batch, found.get(attempt.conversation)):
             outcomes.append(refusal)
             continue
-        assert row is not None
-        last = lasts.setdefault(row.id, row.last_event)
-        if write.number <= row.written:  # it was committed, and the answer was lost
-            outcomes.append(last)
+        row = found[attempt.conversation]
+        if batch.number <= row.written:  # it was committed, and the answer was lost
+            outcomes.append([])
             continue
-        numbered = enumerate(write.events, last + 1)
-        steps[INSERT[events]] += [{"conversation": row.id, "id": number, **event} for number, event in numbered]
-        steps[INSERT[effects]] += write.entries
-        lasts[row.id] += len(write.events)
-        outcomes.append(lasts[row.id])
-        steps[CHANGE].append({"one": row.id, "last_event": lasts[row.id], "written": write.number})
-        for job in write.jobs:
-            job(db)
-        for statement, values in attempt._ended(*write.ending) if write.ending else ():
-            steps[statement].append(values)
-    for statement, many in steps.items():
+        numbered = list(enumerate(batch.events, last_events[row.id] + 1))
+        last_events[row.id] += len(numbered)
+        outcomes.append(numbered)
+        by_owner += [(attempt.owner, event) for event in batch.events]
+        statements[INSERT[events]] += [rows.event_row(row.id, *event) for event in numbered]
+        statements[INSERT[effects]] += batch.entries
+        for step in batch.steps:
+            step(db)
+        progress = {"one": row.id, "last_event": last_events[row.id], "written": batch.number}
+        closing = attempt.closing_statements(batch.ending, progress) if batch.ending else [(CHANGE, progress)]
+        for statement, values in closing:
+            statements[statement].append(values)
+    for statement, many in statements.items():
         if many:
             db.execute(statement, many)
+    spending.add(db, by_owner)
     return outcomes
+
+
+def _forget_late(conversation: str, heard: int, db: sa.Connection) -> None:
+    db.execute(CHANGE, {"one": conversation, "late": rows.current(db, conversation).late[heard:] or None})
 
 
 async def take(database: Database, claim: Claim) -> Attempt:
@@ -250,8 +336,9 @@ async def take(database: Database, claim: Claim) -> Attempt:
 
 
 async def is_running(database: Database, conversation: str, turn: int) -> bool:
-    return bool(await database.rows(_RUNNING, one=conversation, number=turn))
+    return await database.row(_RUNNING, one=conversation, number=turn) is not None
 
 
 async def is_cancelled(database: Database, conversation: str, turn: int) -> bool:
-    return any(row.cancelled for row in await database.rows(_RUNNING, one=conversation, number=turn))
+    row = await database.row(_RUNNING, one=conversation, number=turn)
+    return row is not None and bool(row.cancelled)

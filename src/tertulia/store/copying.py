@@ -7,8 +7,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from tertulia.errors import ConfigError
-from tertulia.store import schema, stored_files
-from tertulia.store.conversations import Missing
+from tertulia.store import schema
 from tertulia.store.database import Database
 from tertulia.store.drivers import is_shared, parsed_url
 
@@ -16,7 +15,7 @@ _TABLES = [table for table in schema.metadata.sorted_tables if table is not sche
 
 
 def copy_store(source: str, target: str) -> Counter[str]:
-    """In one transaction, while nothing serves from either. Gives the number of rows in each table, and of files.
+    """In one transaction, while nothing serves from either. Gives the number of rows in each table.
 
     There are no sequences to move: a conversation's counters are in its row.
     """
@@ -30,23 +29,15 @@ def copy_store(source: str, target: str) -> Counter[str]:
                 writing.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
                 if any(writing.scalar(sa.select(sa.exists().select_from(table))) for table in _TABLES):
                     raise ConfigError(f"{new.name} is in use already, so nothing was copied. Give an empty database.")
-                return _copy(reading, writing, Path(f"{old.path}.files"))
+                return _copy(reading, writing)
         except (sa.exc.DBAPIError, OSError) as error:
             raise ConfigError(f"Nothing was copied: {getattr(error, 'orig', error)}") from None
 
 
-def _copy(reading: sa.Connection, writing: sa.Connection, files: Path) -> Counter[str]:
+def _copy(reading: sa.Connection, writing: sa.Connection) -> Counter[str]:
     counts = Counter[str]()
     for table in _TABLES:
-        for rows in reading.execute(sa.select(table)).mappings().partitions(200):
+        for rows in reading.execute(sa.select(table)).mappings().partitions(1 if table is schema.pieces else 200):
             writing.execute(table.insert(), [dict(row) for row in rows])
             counts[table.name] += len(rows)
-    for conversation in reading.scalars(sa.select(schema.conversations.c.id)):
-        folder = files / conversation
-        for name, (local, stamp) in stored_files.scan(folder).items():
-            try:
-                stored_files.insert(writing, stored_files.rows_of(conversation, folder, name, local, stamp))
-            except Missing:
-                raise ConfigError(f"Nothing was copied, since {str(folder / local)!r} cannot be read.") from None
-            counts["files"] += (folder / local).is_file()
     return counts

@@ -13,26 +13,27 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
-from tertulia import secrets
-from tertulia.errors import ConfigError, TertuliaError
-from tertulia.store import drivers
+from tertulia import _bridge, secrets
+from tertulia.errors import ConfigError
+from tertulia.store import drivers, migrating
+from tertulia.store.locks import ServingLock, try_lock
+from tertulia.store.refusals import Refusal
 
 T = TypeVar("T")
 DEFAULT_URL = "sqlite:///.tertulia/store.db"
 _READERS, _MOST_JOBS = 4, 256
-_MIGRATING, _SERVING = 0x7E27_0001, 0x7E27_0002  # PostgreSQL's advisory locks are numbers
 RETRY = 0.25  # seconds between tries while the store is away
 
 logger = logging.getLogger("tertulia")
 
 
-class Refusal(TertuliaError):
-    """A job declines, before it has changed anything. The others in its transaction go on."""
+async def settled(future: Future[T]) -> T:
+    """Wait for another thread's result, in the calling style of the running code."""
+    return await asyncio.wrap_future(future) if _bridge.is_async() else future.result()
 
 
-class _Job(NamedTuple):
+class _Write(NamedTuple):
     order: tuple[str, ...]
     work: Callable[[sa.Connection, list[Any]], list[Any]]  # gives each item's result or `Refusal`
     item: Any
@@ -41,33 +42,39 @@ class _Job(NamedTuple):
 
 
 class Database:
-    """With `alone`, no other process may serve from it meanwhile.
+    """With `alone`, no other process may serve from it meanwhile. A program that `serves` nobody may always use it.
+    Without `durable`, a commit skips the disk's sync.
 
     A patient job waits out an outage. It must be safe to run again after a commit whose answer was lost.
     """
 
-    def __init__(self, url: str = DEFAULT_URL, *, alone: bool = False) -> None:
+    def __init__(
+        self, url: str = DEFAULT_URL, *, alone: bool = False, serves: bool = True, durable: bool = True
+    ) -> None:
         parsed = drivers.parsed_url(url)
-        self.path = Path(parsed.database or "").expanduser().resolve() if parsed.drivername == "sqlite" else None
+        self.path = drivers.path_of(parsed)
         self.name = str(self.path or secrets.public_url(url))
-        self.upsert: Callable[[sa.Table], Any] = sqlite.insert if self.path else postgresql.insert
+        self._serving: ServingLock | None = None
         with ExitStack() as held:
             try:
-                self.engine = (
-                    drivers.sqlite_engine(self.path) if self.path else drivers.postgresql_engine(parsed, _READERS + 2)
-                )
+                if self.path:
+                    self.engine = self._reading = drivers.sqlite_engine(self.path, durable)
+                else:
+                    self.engine = drivers.postgresql_engine(parsed, _READERS + 2)
+                    self._reading = self.engine.execution_options(isolation_level="AUTOCOMMIT")
                 held.callback(self.engine.dispose)
-                self._reading = (
-                    self.engine if self.path else self.engine.execution_options(isolation_level="AUTOCOMMIT")
-                )
-                self._take_place(held, alone)
-                self._migrate()
+                if serves:
+                    self._take_place(held, alone)
+                with self._transaction() as connection:
+                    migrating.upgrade(connection, self.name)
             except (sa.exc.DBAPIError, OSError) as error:
                 raise ConfigError(f"Cannot use the store {self.name}: {getattr(error, 'orig', error)}") from None
             self.held = held.pop_all()
+        self.upsert = drivers.upsert_for(self.engine.dialect.name)
+        self.is_away = False  # whether patient jobs are waiting now
         self.seconds_away = 0.0  # how long patient jobs have had to wait, in all
         self._readers = ThreadPoolExecutor(_READERS, "tertulia-reader")
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[_Write | None] = SimpleQueue()
         self._closed, self._closing = False, threading.Lock()
         self._writer = threading.Thread(target=self._write_for_ever, name="tertulia-writer", daemon=True)
         self._writer.start()
@@ -80,29 +87,13 @@ class Database:
     def _take_place(self, held: ExitStack, alone: bool) -> None:
         # Either lock goes with the process, however that ends.
         if self.path:
-            is_ours = not alone or drivers.try_lock(Path(f"{self.path}.lock"), held)
+            is_ours = not alone or try_lock(Path(f"{self.path}.lock"), held)
         else:
-            connection = self._reading.connect()
-            held.callback(connection.invalidate)  # closing it gently would fail if the server has restarted
-            lock = sa.func.pg_try_advisory_lock if alone else sa.func.pg_try_advisory_lock_shared
-            is_ours = bool(connection.scalar(sa.select(lock(_SERVING))))
+            self._serving = ServingLock(self._reading, alone)
+            held.callback(self._serving.close)
+            is_ours = self._serving.take()
         if not is_ours:
             raise ConfigError(f"Another process is already serving from {self.name}. Stop it, or give another --store.")
-
-    def _migrate(self) -> None:
-        from alembic import command, config, util
-
-        settings = config.Config()
-        settings.set_main_option("script_location", "tertulia.store:migrations")
-        with self._transaction() as connection:
-            if not self.path:
-                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATING)))
-            settings.attributes["connection"] = connection
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError as error:
-                raise ConfigError(f"{self.name} was written by a newer Tertulia. Upgrade this one. ({error})") from None
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
@@ -116,19 +107,28 @@ class Database:
             return work(connection)
 
     def read_now(self, work: Callable[[sa.Connection], T], patient: bool = False) -> T:
+        """Read on this thread. A patient read waits out an outage."""
         while True:
             try:
-                return self._readers.submit(self._read, work).result()
+                return self._read(work) if self.path else self._readers.submit(self._read, work).result()
             except sa.exc.DBAPIError as error:
                 if not (patient and drivers.is_outage(error)):
                     raise
             time.sleep(RETRY)
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
-        return await asyncio.wrap_future(self._readers.submit(self._read, work))
+        return await settled(self._readers.submit(self._read, work))
 
     async def rows(self, query: sa.Executable, **values: Any) -> list[Any]:
         return await self.read(lambda connection: list(connection.execute(query, values)))
+
+    async def row(self, query: sa.Executable, **values: Any) -> Any:
+        """One row by its key, or None. SQLite finds it in less time than another thread takes to wake."""
+
+        def first(connection: sa.Connection) -> Any:
+            return connection.execute(query, values).first()
+
+        return self._read(first) if self.path else await self.read(first)
 
     def submit(self, work: Callable[[sa.Connection], T], *order: str, patient: bool = False) -> Future[T]:
         """Queue a job, from any thread. The future is set once the job is on disk, and cannot be cancelled.
@@ -136,33 +136,41 @@ class Database:
         A transaction's jobs run sorted by `order`: the user whose row they lock, if any, and then the conversation.
         A job may be run again after a rollback.
         """
-        return self._queue(_Job(order, _one_by_one, work, Future(), patient))
+        return self._queue(_Write(order, _one_by_one, work, Future(), patient))
 
     def submit_item(self, work: Callable[[sa.Connection, list[T]], list[Any]], item: T) -> Future[Any]:
         """The same, but patient, and `work` is given all its items of a transaction at once, before other jobs run."""
-        return self._queue(_Job((), work, item, Future(), True))
+        return self._queue(_Write((), work, item, Future(), True))
 
-    def _queue(self, job: _Job) -> Future[Any]:
+    def _queue(self, job: _Write) -> Future[Any]:
         job.future.set_running_or_notify_cancel()
         with self._closing:
             if self._closed:
                 job.future.set_exception(Refusal("The store is closed."))
+            elif self._serving and self._serving.is_lost:
+                job.future.set_exception(Refusal("Another server has taken this store. Stop one of the two."))
             else:
                 self._jobs.put(job)
         return job.future
 
     async def write(self, work: Callable[[sa.Connection], T], *order: str) -> T:
-        return await asyncio.wrap_future(self.submit(work, *order))
+        return await settled(self.submit(work, *order))
+
+    async def forget_deleted(self) -> None:
+        """Empty SQLite's write-ahead log, which still holds what has been deleted from the tables."""
+        if self.path:
+            await self.read(lambda connection: connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close())
 
     def _write_for_ever(self) -> None:
-        waiting: list[_Job] = []
+        waiting: list[_Write] = []
         while True:
-            batch: list[_Job | None] = [*waiting] or [self._jobs.get()]
+            batch: list[_Write | None] = [*waiting] or [self._jobs.get()]
             while not self._jobs.empty() and len(batch) < _MOST_JOBS + len(waiting):
                 batch.append(self._jobs.get())
             began, was_away = time.monotonic(), bool(waiting)
             # Processes that lock rows in the same order do not deadlock.
             waiting = self._commit(sorted(filter(None, batch), key=lambda job: job.order))
+            self.is_away = bool(waiting)
             if batch[-1] is None:
                 for job in waiting:
                     job.future.set_exception(Refusal("The store is closed."))
@@ -173,7 +181,7 @@ class Database:
                 time.sleep(RETRY)
                 self.seconds_away += time.monotonic() - began
 
-    def _commit(self, jobs: list[_Job]) -> list[_Job]:
+    def _commit(self, jobs: list[_Write]) -> list[_Write]:
         """Gives the patient jobs that must be tried again."""
         outcomes: list[Any] = []
         began = False

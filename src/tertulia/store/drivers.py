@@ -1,7 +1,8 @@
 """What is particular to SQLite and to PostgreSQL."""
 
 import sqlite3
-from contextlib import ExitStack
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -26,20 +27,33 @@ def parsed_url(url: str) -> sa.URL:
     raise ConfigError(f"A store is sqlite:///PATH or postgresql://USER@HOST/DATABASE, not {secrets.public_url(url)!r}.")
 
 
-def sqlite_engine(path: Path) -> sa.Engine:
+def path_of(url: sa.URL) -> Path | None:
+    """The file of an SQLite store."""
+    return Path(url.database or "").expanduser().resolve() if url.drivername == "sqlite" else None
+
+
+def sqlite_engine(path: Path, durable: bool) -> sa.Engine:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not path.exists():  # closing a file drops every lock that this process has on it
         path.touch(mode=0o600)
     secrets.hide(path)
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), hide_parameters=True, max_overflow=-1)
+    url = sa.URL.create("sqlite", database=str(path))
+    engine = sa.create_engine(url, hide_parameters=True, max_overflow=-1, pool_use_lifo=True)
+    syncing = "FULL" if durable else "OFF"
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
         connection.isolation_level = None  # the driver's own transactions would leave migrations out
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+        for pragma in ("journal_mode=WAL", f"synchronous={syncing}", "foreign_keys=ON", "secure_delete=ON"):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine
+
+
+def upsert_for(dialect: str) -> Callable[[sa.Table], Any]:
+    """The database's own INSERT, which can say what to do on a conflict."""
+    insert: Callable[[sa.Table], Any] = import_module(f"sqlalchemy.dialects.{dialect}").insert
+    return insert
 
 
 def is_shared(url: str) -> bool:
@@ -73,14 +87,3 @@ def is_outage(error: BaseException) -> bool:
         return False
     state = getattr(error.orig, "sqlstate", None) or ""
     return error.connection_invalidated or (isinstance(error, sa.exc.OperationalError) and not state.startswith("54"))
-
-
-def try_lock(path: Path, held: ExitStack) -> bool:
-    """Lock a file until `held` closes or the process ends, however it ends."""
-    secrets.hide(path)
-    lock = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-    held.callback(lock.close)
-    try:
-        return bool(lock.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE"))
-    except sqlite3.OperationalError:
-        return False

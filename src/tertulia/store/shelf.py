@@ -1,4 +1,4 @@
-"""One user's records in the store: what `tenancy.shelf` is while their turn runs."""
+"""One user's records in the store: `Session.shelf` while their turn runs."""
 
 import time
 
@@ -6,7 +6,8 @@ import sqlalchemy as sa
 
 from tertulia.messages import Json
 from tertulia.store.attempts import Attempt, Lost
-from tertulia.store.database import Database, Refusal
+from tertulia.store.database import Database
+from tertulia.store.refusals import Refusal
 from tertulia.store.schema import records
 
 

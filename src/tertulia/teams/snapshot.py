@@ -1,122 +1,117 @@
-"""What a team's agents have come to know, as versioned JSON."""
+"""What a team's agents know, part by part, and changes to those parts as versioned JSON."""
 
-import json
-from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Any
+from dataclasses import fields
+from typing import Any, NamedTuple
 
 from tertulia.agents.base import all_agents
-from tertulia.agents.delivery import STORE_ONLY, deliver
-from tertulia.agents.scope import Envelope
 from tertulia.errors import ConfigError
-from tertulia.groups.run import GroupRun
 from tertulia.messages import Json, Message, Origin, origin_of, plain
-from tertulia.teams.team import Team
 
-VERSION = 1
-_HISTORIES = ("history", "group")  # the kinds of part that are lists of messages
+VERSION = 2  # version 1 replaced every list whole, and kept only two fields of an origin
+HISTORIES = ("history", "group")  # the kinds of part that are lists of messages
+ORIGIN_FIELDS = tuple(field.name for field in fields(Origin) if field.name != "announced")
 
-Part = tuple[str, str, str]  # its kind, its agent, and the peer that it concerns, if any
+Part = tuple[str, str, str]  # its kind, its agent's label, and the label of the peer that it concerns, if any
 Marks = dict[Part, object]
+_USUAL = Origin()
 
 
-class State:
-    """A snapshot holds only the parts that differ from a mark, so a later deployment's new prompts still apply."""
+class Change(NamedTuple):
+    part: Part
+    value: Any
+    keep: int = 0  # for a history: how many of its messages stay, before those in `value`
 
-    def __init__(self, team: Team) -> None:
-        self._team, seen = team, Counter[str]()
-        self.agents: dict[str, Any] = {}
-        for agent in team.agents:
-            seen[agent.name] += 1
-            self.agents[agent.name if seen[agent.name] == 1 else f"{agent.name}#{seen[agent.name]}"] = agent
-        self._labels = {agent: label for label, agent in self.agents.items()}
 
-    def _parts(self) -> Iterator[tuple[Part, Any]]:
+class LiveTeam:
+    """A team's agents by label. A label is an agent's first name, and stays when the agent is renamed."""
+
+    def __init__(self, agents: dict[str, Any]) -> None:
+        self.agents = agents
+        self.labels = {agent: label for label, agent in agents.items()}
+
+    def parts(self) -> Iterator[tuple[Part, Any]]:
         for label, agent in self.agents.items():
             yield ("system", label, ""), agent.system_message
             yield ("memory", label, ""), agent.snapshot_state()
             if agent.hosts_group:
                 yield ("group", label, ""), agent.groupchat.messages
-            for kind, by_peer in (("history", agent._oai_messages), ("count", agent._consecutive_auto_reply_counter)):
+            for kind, by_peer in (("history", agent.chat_messages), ("count", agent.auto_reply_counts())):
                 for peer, value in list(by_peer.items()):
-                    if value and peer in self._labels:
-                        yield (kind, label, self._labels[peer]), value
+                    if peer in self.labels:
+                        yield (kind, label, self.labels[peer]), value
+
+    def has(self, part: Part) -> bool:
+        kind, label, peer = part
+        is_here = label in self.agents and (not peer or peer in self.agents)
+        return is_here and (kind != "group" or self.agents[label].hosts_group)
+
+    def put(self, part: Part, value: Any) -> None:
+        """Lists are filled in place, since a running chat may hold them."""
+        kind, label, peer = part
+        agent = self.agents[label]
+        if kind == "system":
+            agent.update_system_message(plain(value))
+        elif kind == "memory":
+            agent.restore_state(plain(value))
+        elif kind == "count":
+            agent.auto_reply_counts()[self.agents[peer]] = value
+        elif kind == "group":
+            agent.groupchat.messages[:] = value
+        else:
+            agent.chat_messages[self.agents[peer]][:] = value
+
+    # A replay skips a finished tool, so what the tool changed in the team is stored with its result.
 
     def mark(self) -> Marks:
         """Enough to tell later which parts have changed. Its cost does not grow with the histories."""
-        return {part: _mark(part, value) for part, value in self._parts()}
+        return {part: _mark(part, value) for part, value in self.parts() if value or part[0] == "system"}
 
-    def take(self, since: Marks, among: Collection[str] | None = None) -> Json:
-        """What has changed since a mark. With `among`, other agents' chats with each other are left out."""
-        now = dict(self._parts())
-        emptied: dict[Part, Any] = {part: [] if part[0] == "history" else 0 for part in since.keys() - now.keys()}
-        changed = {part: value for part, value in now.items() if since.get(part) != _mark(part, value)} | emptied
-        if among is not None:
-            named = [agent for agent in self.agents.values() if agent.name in among]
-            inside = {self._labels.get(agent) for agent in all_agents(*named)}
-            changed = {part: value for part, value in changed.items() if _is_within(part, inside)}
-        pool = _Pool()
-        parts = [[*part, pool.add(value) if part[0] in _HISTORIES else plain(value)] for part, value in changed.items()]
-        return {"version": VERSION, "parts": parts, "messages": pool.messages()}
+    def changes_since(self, marks: Marks, talkers: Collection[str]) -> Json | None:
+        """Whole parts. Chats of other agents than the `talkers`, which may have overlapped, are left out."""
+        now, live = self.mark(), dict(self.parts())
+        changed = [part for part in now | marks if now.get(part) != marks.get(part)]
+        if not changed:
+            return None
+        named = [agent for agent in self.agents.values() if agent.name in talkers]
+        inside = {"", *(self.labels.get(agent) for agent in all_agents(*named))}
+        theirs = [part for part in changed if part[0] in ("system", "memory") or inside.issuperset(part[1:])]
+        return encoded([Change(part, live.get(part, emptied(part))) for part in theirs]) if theirs else None
 
-    def restore(self, snapshot: Json) -> None:
-        """Lists are filled in place, since a running chat may hold them. Agents that have left the team are skipped."""
-        if snapshot["version"] != VERSION:
-            raise ConfigError(f"The conversation was saved in format {snapshot['version']}. Upgrade Tertulia.")
-        copies: list[tuple[Json, Origin]] = []
-        for source, code_ran, variants in snapshot["messages"]:
-            origin = Origin(source, code_ran, announced=True)
-            copies += [(body | role, origin) for body, roles in variants for role in roles]
-        for kind, label, peer, value in snapshot["parts"]:
-            agent = self.agents.get(label)
-            if agent is None or (peer and peer not in self.agents):
-                continue
-            if kind == "system":
-                agent._oai_system_message[0]["content"] = value
-            elif kind == "memory":
-                agent.restore_state(value)
-            elif kind == "count":
-                agent._consecutive_auto_reply_counter[self.agents[peer]] = value
-            elif kind == "history" or agent.hosts_group:
-                history = agent._oai_messages[self.agents[peer]] if peer else agent.groupchat.messages
-                history[:] = [Message.of(*copies[index]) for index in value]
-
-    def prompts(self) -> Json:
-        """A snapshot of every system message, and nothing else."""
-        parts = [["system", label, "", plain(agent.system_message)] for label, agent in self.agents.items()]
-        return {"version": VERSION, "parts": parts, "messages": []}
-
-    def abandon_code(self) -> None:
-        """Code that was proposed in a turn which was cut short must not run in a later one."""
-        for part, history in self._parts():
-            for message in history if part[0] == "history" else ():
-                origin_of(message).code_ran = True
-
-    async def seed(self, messages: list[Json]) -> None:
-        """Give the agents an exchange of `{role, content}` that took place elsewhere."""
-        user: Any = self._team.user
-        lead: Any = self._team.lead
-        for message in messages:
-            author = user if message["role"] == "user" else self._team.answer_from or lead
-            origin = Origin(code_ran=True, announced=True)
-            if lead.hosts_group:
-                await GroupRun(lead, lead.groupchat).add_earlier(
-                    {"content": message["content"], "role": "user"}, author, origin
-                )
-            else:
-                sender, recipient = (user, lead) if author is user else (lead, user)
-                await deliver(Envelope(sender, message["content"], recipient, origin, STORE_ONLY))
+    def redo(self, changes: Json) -> None:
+        for part, value, _ in decoded(changes):
+            if self.has(part):
+                self.put(part, value)
 
 
-def _is_within(part: Part, labels: set[str | None]) -> bool:
-    kind, label, peer = part
-    return kind in ("system", "memory") or (label in labels and (not peer or peer in labels))
+def emptied(part: Part) -> Any:
+    return [] if part[0] in HISTORIES else 0
 
 
 def _mark(part: Part, value: Any) -> object:
-    if part[0] in _HISTORIES:
-        return len(value), getattr(value[-1], "origin", None) if value else None
-    return json.dumps(value, default=str)
+    return (len(value), getattr(value[-1], "origin", None)) if part[0] in HISTORIES else plain(value)
+
+
+def encoded(changes: list[Change]) -> Json:
+    pool = _Pool()
+    parts = [
+        [*part, pool.add(value), keep] if part[0] in HISTORIES else [*part, plain(value)]
+        for part, value, keep in changes
+    ]
+    return {"version": VERSION, "parts": parts, "messages": pool.messages()}
+
+
+def decoded(changes: Json) -> Iterator[Change]:
+    if changes["version"] > VERSION:
+        raise ConfigError(f"The conversation was saved in format {changes['version']}. Upgrade Tertulia.")
+    copies: list[tuple[Json, Origin]] = []
+    for source, code_ran, variants, *others in changes["messages"]:
+        origin = Origin(source, code_ran, announced=True, **(others[0] if others else {}))
+        copies += [(body | role, origin) for body, roles in variants for role in roles]
+    for kind, label, peer, value, *keep in changes["parts"]:
+        if kind in HISTORIES:
+            value = [Message.of(*copies[index]) for index in value]
+        yield Change((kind, label, peer), value, *keep)
 
 
 class _Pool:
@@ -147,4 +142,11 @@ class _Pool:
         numbers = {id(role): number for number, role in enumerate(every)}
         for history in self._histories:
             history[:] = [numbers[id(role)] for role in history]
-        return [[origin.source, origin.code_ran, variants] for origin, variants in self._variants.items()]
+        return [
+            [origin.source, origin.code_ran, variants, _unusual(origin)] for origin, variants in self._variants.items()
+        ]
+
+
+def _unusual(origin: Origin) -> Json:
+    values = {name: getattr(origin, name) for name in ORIGIN_FIELDS if name not in ("source", "code_ran")}
+    return {name: plain(value) for name, value in values.items() if value != getattr(_USUAL, name)}

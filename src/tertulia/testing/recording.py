@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,16 @@ from tertulia.errors import ConfigError
 from tertulia.messages import Json, plain
 from tertulia.models.defaults import default_model
 from tertulia.models.settings import PROVIDER_KEYS, modernised
+from tertulia.runtime import replaying
 from tertulia.secrets import marked, redacted
 from tertulia.testing import differences, tape
 from tertulia.testing.tape import Step, Tape
 
-_ERROR_MODULES = ("builtins", "openai", "tertulia.errors")  # a file cannot name anything else to import
-_ERROR_FIELDS = ("message", "status_code", "code", "body", "limit", "needed")
+_OLD_PROMPTS = re.compile(  # those of release 0.1.0: an assistant's, a group's selector's, and a person's
+    r"You are a capable assistant\. Answer in words when that is enough\. When a task needs computing"
+    r"|Who speaks next\? Answer with one name from"
+    r'|"(As [^"]+, r|R)eply to [^"]+\. Press Enter'
+)
 
 
 class Divergence(AssertionError):
@@ -28,19 +32,40 @@ class Divergence(AssertionError):
 
 @contextmanager
 def record(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Run a block for real, and write its effects to a JSON file. A block that raises leaves the file as it was."""
+    """Run a block for real, and write its effects to a JSON file. A block that raises is recorded too.
+
+    Args:
+        path: The file. A run that raises does not replace a recording of one that did not: it goes beside it, as
+            NAME.failed.json.
+    """
     recorder, file = _Recorder(), Path(path).absolute()
-    with effects.intercept(recorder):
-        yield
-    recorder.tape.default_model = _default_model_if_used(recorder.tape)
-    tape.write(recorder.tape, file)
+    try:
+        with effects.intercept(recorder):
+            yield
+    except BaseException as error:
+        recorder.tape.raised = type(error).__name__
+        if file.exists() and not _is_of_a_failure(file):
+            file = file.with_suffix(f".failed{file.suffix}")
+        error.add_note(f"This run is recorded in {file}.")
+        raise
+    finally:
+        recorder.tape.default_model = _default_model_if_used(recorder.tape)
+        tape.write(recorder.tape, file)
+
+
+def _is_of_a_failure(file: Path) -> bool:
+    with suppress(ConfigError):
+        return tape.read(file).raised is not None
+    return False
 
 
 @contextmanager
 def replay(path: str | os.PathLike[str], *, run_tools: bool = False) -> Iterator[None]:
     """Answer a block's effects from a recording. A different, extra or missing one raises `Divergence`.
 
-    With `run_tools`, tools really run and must give what they gave before. The effects inside them are replayed.
+    Args:
+        path: The file that `record` wrote.
+        run_tools: Really run tools, which must give what they gave before. The effects inside them are replayed.
     """
     recorded = tape.read(Path(path))
     player = _Player(recorded, os.fspath(path), run_tools)
@@ -69,7 +94,7 @@ class _Recorder:
             step.outcome = {"result": redacted(result)}
             return result
         except (Exception, KeyboardInterrupt) as error:  # a program may go on after either
-            step.outcome = {"error": _described(error)}
+            step.outcome = {"error": replaying.described(error)}
             raise
         finally:
             self._running.remove(root)
@@ -83,13 +108,16 @@ class _Player:
     def __init__(self, recorded: Tape, name: str, run_tools: bool) -> None:
         self._name, self._run_tools, self._transcriber = name, run_tools, tape.Transcriber()
         kinds = {step.key: step.kind for step in recorded.steps}
-        self._left = {step.key: step for step in recorded.steps if self._is_reached(step.key, kinds)}
-        self._by_question: dict[object, deque[Step]] | None = None
-        if recorded.overlapped:
-            self._by_question = defaultdict(deque)
-            for step in self._left.values():
-                self._by_question[step.question].append(step)
+        self._overlapped, self._left = recorded.overlapped, replaying.Unused[Step]()
+        for step in recorded.steps:
+            if self._is_reached(step.key, kinds):
+                self._left.add(step, self._lookup(step))
+        self._has_old_prompts = any(map(_has_an_old_prompt, recorded.steps))
         self.divergence: Divergence | None = None
+
+    def _lookup(self, step: Step) -> Hashable:
+        """The places of chats that overlap depend on timing, so their effects are known by what they ask."""
+        return step.question if self._overlapped else step.key
 
     def _is_reached(self, key: str, kinds: dict[str, str]) -> bool:
         """What happened inside an effect happens again only if that effect really runs."""
@@ -106,29 +134,30 @@ class _Player:
                 raise self._diverged(f"{differences.title(recorded)} gave another result.", before, now)
             return result
         if "error" in recorded.outcome:
-            raise _rebuilt(recorded.outcome["error"])
+            error = recorded.outcome["error"]
+            unknown = f"The recording holds an error of an unknown type, {error['type']}. Record it again."
+            raise replaying.revived(error) or ConfigError(unknown)
         return plain(recorded.outcome["result"])
 
     def _take(self, step: Step) -> Step:
         if self.divergence:
             raise self.divergence
-        if self._by_question is None:
-            recorded = self._left.get(step.key)
-        elif same := self._by_question.get(step.question):
-            recorded = same.popleft()
-        else:
-            alike = (other for other in self._left.values() if (other.kind, other.agent) == (step.kind, step.agent))
+        recorded = self._left.take([self._lookup(step)])
+        if recorded is None and self._overlapped:  # the nearest one, to show the difference
+            alike = (other for other in self._left if (other.kind, other.agent) == (step.kind, step.agent))
             recorded = max(alike, key=lambda other: _likeness(other, step), default=None)
         if recorded is None:
             raise self._diverged(f"{differences.title(step)} is not in the recording.", [], differences.gist(step))
         if recorded.question != step.question:
             before, now = differences.lines_of(recorded), differences.lines_of(step)
             raise self._diverged(f"{differences.title(step)} is different.", before, now)
-        return self._left.pop(recorded.key)
+        return recorded
 
     def _diverged(self, what: str, before: list[str], now: list[str]) -> Divergence:
         """The first divergence is kept, because a tool or the program may swallow the exception."""
         advice = "If the change is meant, record it again."
+        if self._has_old_prompts:
+            advice = "Tertulia's default prompts have changed since this was recorded, so record it again."
         self.divergence = self.divergence or Divergence(
             f"The program diverged from {self._name}: {what}\n{differences.diff(before, now)}\n{advice}"
         )
@@ -138,32 +167,18 @@ class _Player:
         if self.divergence:
             raise self.divergence
         if self._left:
-            first = next(iter(self._left.values()))
+            first = next(iter(self._left))
             what = f"it ended with {len(self._left)} of the effects unused, from {differences.title(first)}."
             raise self._diverged(what, differences.gist(first), [])
+
+
+def _has_an_old_prompt(step: Step) -> bool:
+    return any(map(_OLD_PROMPTS.search, (step.request, *step.messages[:1], *step.messages[-1:])))
 
 
 def _likeness(one: Step, other: Step) -> int:
     mine, theirs = Counter(one.messages), Counter(other.messages)
     return (mine & theirs).total() - (mine - theirs).total()
-
-
-def _described(error: BaseException) -> Json:
-    kind = next(kind for kind in type(error).__mro__ if kind.__module__ in _ERROR_MODULES)
-    fields = {name: value for name, value in vars(error).items() if name in _ERROR_FIELDS}
-    described: Json = redacted({"type": f"{kind.__module__}.{kind.__name__}", "text": str(error), **fields})
-    return described
-
-
-def _rebuilt(described: Json) -> BaseException:
-    module, _, name = described["type"].rpartition(".")
-    kind = getattr(import_module(module), name, None) if module in _ERROR_MODULES else None
-    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-        return ConfigError(f"The recording holds an error of an unknown type, {described['type']}. Record it again.")
-    error = kind.__new__(kind)  # the SDK's constructors want the HTTP response
-    error.args = (described["text"],)
-    vars(error).update({name: described[name] for name in _ERROR_FIELDS if name in described})
-    return error
 
 
 def _default_model_if_used(recorded: Tape) -> list[Json] | None:

@@ -42,6 +42,7 @@ class Tape:
     steps: list[Step] = field(default_factory=list)
     overlapped: bool = False  # the program ran chats side by side, so their keys depend on timing
     default_model: list[Json] | None = None
+    raised: str | None = None  # the class of the error that ended the recorded block
 
 
 def _canonical(value: Any) -> str:
@@ -85,7 +86,9 @@ def write(tape: Tape, path: Path) -> None:
                 last_seen[step.agent, step.messages[index]] = step, index
         rows.append(row | step.outcome)
     head = {"format": FORMAT, "version": VERSION, "overlapped": tape.overlapped, "default_model": tape.default_model}
-    text = json.dumps({**head, "effects": rows}, indent=1, ensure_ascii=False)
+    text = json.dumps(
+        {**head, **({"raised": tape.raised} if tape.raised else {}), "effects": rows}, indent=1, ensure_ascii=False
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
     draft.write_bytes(f"{text}\n".encode(errors="backslashreplace"))  # which is JSON's own escape for a lone surrogate
@@ -120,7 +123,7 @@ def read(path: Path) -> Tape:
             steps[row["key"]] = _unpacked(row, steps)
         if not isinstance(data["default_model"], list | None):
             raise ValueError("its default_model is not a list")
-        return Tape([*steps.values()], data["overlapped"], data["default_model"])
+        return Tape([*steps.values()], data["overlapped"], data["default_model"], data.get("raised"))
     except (ValueError, LookupError, TypeError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ConfigError(f"{path} cannot be replayed: {reason}. Record it again.") from None

@@ -7,8 +7,9 @@ from tertulia.cluster import connection
 from tertulia.cluster.runner import TemporalRunner
 from tertulia.cluster.signals import SharedSignals
 from tertulia.messages import Json
-from tertulia.runtime.dispatch import Runner, Signals
-from tertulia.server.service import GRACE, Service
+from tertulia.runtime.dispatch import Runner
+from tertulia.runtime.service import GRACE, Service
+from tertulia.runtime.signals import Signals
 from tertulia.store.limits import Limits
 from tertulia.teams.loading import Factory
 

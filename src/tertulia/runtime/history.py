@@ -1,0 +1,165 @@
+"""A conversation's log, folded into what its agents know. The log belongs to the conversation, not to a team.
+
+Each entry holds what one turn changed: `parts` and `messages` as `snapshot` writes them, the `cast` if that changed, a
+patch to the session's `state`, and a `seed` of messages that the agents have yet to be given.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from operator import attrgetter
+from typing import Any
+
+from tertulia.messages import Json, Message, origin_of, plain, text_of
+from tertulia.runtime import cast, state
+from tertulia.runtime.cast import Cast
+from tertulia.teams import snapshot
+from tertulia.teams.snapshot import HISTORIES, ORIGIN_FIELDS, Change, LiveTeam, Part
+from tertulia.teams.team import Team
+
+_fields_of_origin = attrgetter(*ORIGIN_FIELDS)
+_origin_fields_of = attrgetter(*(f"origin.{name}" for name in ORIGIN_FIELDS))
+_BYTES_A_MESSAGE = 800  # in memory, beside its text
+
+
+class _Stored:
+    """A copy of one list of messages as the log has it, by which even a change in place is noticed."""
+
+    def __init__(self) -> None:
+        self.bodies: list[Json] = []
+        self.origins: list[tuple[Any, ...]] = []
+
+    def change(self, keep: int, added: list[Json]) -> None:
+        self.bodies[keep:] = map(plain, added)
+        self.origins[keep:] = [tuple(map(plain, _fields_of_origin(origin_of(message)))) for message in added]
+
+    def shared_with(self, messages: list[Json]) -> int:
+        """How many of the first messages are as stored."""
+        start = messages[: len(self.bodies)]
+        with suppress(AttributeError):  # a program may have put in a plain dict
+            if start == self.bodies and list(map(_origin_fields_of, start)) == self.origins:
+                return len(start)
+        for index, (message, body, origin) in enumerate(zip(start, self.bodies, self.origins, strict=False)):
+            if message != body or _fields_of_origin(origin_of(message)) != origin:
+                return index
+        return len(start)
+
+
+class History:
+    """Its messages are lent to one team at a time, uncopied. So after a turn, `advance` it or let it go."""
+
+    def __init__(self, entries: Iterable[Json], turn: int) -> None:
+        self.turn = turn  # the last that it covers
+        self.state: Json = {}
+        self.size = 0  # roughly, in bytes
+        self._parts: dict[Part, Any] = {}
+        self._stored: dict[Part, _Stored] = {}
+        self._cast = Cast()
+        self._seed: list[Json] = []
+        for entry in entries:
+            self._fold(entry, snapshot.decoded(entry) if "parts" in entry else ())
+
+    def _fold(self, entry: Json, changes: Iterable[Change]) -> None:
+        for part, value, keep in changes:
+            if part[0] in HISTORIES:
+                self._parts.setdefault(part, [])[keep:] = value
+                self._stored.setdefault(part, _Stored()).change(keep, value)
+                self.size += sum(_BYTES_A_MESSAGE + len(str(message.get("content"))) // 2 for message in value)
+            else:
+                self._parts[part] = value
+        if "cast" in entry:
+            self._cast = Cast(**entry["cast"])
+        elif "parts" in entry and not self._cast.names:
+            self._cast = Cast.guessed(list(self._parts))
+        state.apply(entry.get("state"), self.state)
+        self._seed = [*(() if "parts" in entry else self._seed), *entry.get("seed", ())]
+
+    async def restore(self, team: Team) -> LiveTeam:
+        """Give a newly built team all that has been said. Parts of agents who have left stay here."""
+        self._team = team
+        self._live = live = self._cast.labelled(team)
+        for part, value in self._parts.items():
+            if live.has(part):
+                live.put(part, value)
+        # Only a prompt that a turn changes is stored, so that a later deployment's new prompts apply.
+        self._at_start = {part: plain(value) for part, value in live.parts() if part[0] not in HISTORIES}
+        self._new_cast = self._cast.after(team, live)
+        if self._cast.lead and self._new_cast != self._cast:
+            await cast.catch_up(self._cast, self._new_cast, live, self._parts)
+        await cast.seed(team, self._seed)
+        self._lengths = {part: len(value) for part, value in live.parts() if part[0] in HISTORIES}
+        self._main_length = len(self.main_chat())
+        return live
+
+    def main_chat(self) -> list[Json]:
+        lead = self._team.lead
+        messages: list[Json] = lead.groupchat.messages if lead.hosts_group else lead.chat_messages[self._team.user]
+        return messages
+
+    def said_in_this_turn(self) -> str:
+        """All that the lead has heard since `restore`, what is known of unanswered calls included."""
+        added = self.main_chat()[self._main_length :]
+        texts = [text_of(message) for message in added]
+        return "\n".join([*texts, *(outcome for message in added for outcome in origin_of(message).outcomes or ())])
+
+    def abandon_code(self) -> None:
+        """Code that was proposed in a turn which was cut short must not run in a later one."""
+        for part, messages in self._live.parts():
+            for message in messages[self._lengths.get(part, 0) :] if part[0] == "history" else ():
+                origin_of(message).code_ran = True
+
+    def entry(self, state_now: Json) -> Json:
+        """The log's entry for all that has changed since `restore`."""
+        live = dict(self._live.parts())
+        gone = {part: snapshot.emptied(part) for part in self._parts if part not in live and self._live.has(part)}
+        self._changes = [change for part, value in (live | gone).items() if (change := self._change(part, value))]
+        entry = snapshot.encoded(self._changes)
+        if self._new_cast != self._cast:
+            entry["cast"] = asdict(self._new_cast)
+        if patch := state.patch(self.state, state_now):
+            entry["state"] = patch
+        return entry
+
+    def _change(self, part: Part, value: Any) -> Change | None:
+        if part[0] not in HISTORIES:
+            return Change(part, plain(value)) if value != self._at_start.get(part, 0) else None
+        stored = self._stored.get(part) or _Stored()
+        keep = stored.shared_with(value)
+        if keep == len(value) == len(stored.bodies):
+            return None
+        added = [one if isinstance(one, Message) else Message.of(one, origin_of(one)) for one in value[keep:]]
+        return Change(part, added, keep)
+
+    def advance(self, entry: Json, turn: int) -> None:
+        """Take in the latest `entry`, now that it is stored, and let the team go."""
+        self._fold(entry, self._changes)
+        self.turn = turn
+        del self._team, self._live, self._changes
+
+
+class Histories:
+    """The latest long conversations, so that a turn need not read and decode all that came before it."""
+
+    SMALLEST, ROOM = 10_000, 64_000_000  # bytes
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[str, History] = OrderedDict()
+        self._size, self._lock = 0, threading.Lock()
+
+    def take(self, conversation: str, turn: int | None = None) -> History | None:
+        """The history through that turn, if it is here. It is then the caller's alone."""
+        with self._lock:
+            history = self._kept.pop(conversation, None)
+            self._size -= history.size if history else 0
+        return history if history and history.turn == turn else None
+
+    def put(self, conversation: str, history: History) -> None:
+        self.take(conversation)
+        if history.size >= self.SMALLEST:
+            with self._lock:
+                self._kept[conversation] = history
+                self._size += history.size
+                while self._size > self.ROOM and len(self._kept) > 1:
+                    self._size -= self._kept.popitem(last=False)[1].size

@@ -1,0 +1,60 @@
+"""Telling the agents, in words, what ran when their own messages do not show it."""
+
+from collections.abc import Iterable
+
+from tertulia.agents.tool_replies import UNKNOWN, is_yes
+from tertulia.messages import Json, calls_in, origin_of
+
+_UNSURE = "was interrupted, and may or may not have taken effect. Check before trying it again."
+
+
+def outcome_of(entry: Json) -> str | None:
+    """The text that a tool or a code run gave. None if it did not finish."""
+    result = entry.get("result")
+    return str(result.get("content", result.get("output", result))) if isinstance(result, dict) else None
+
+
+def is_shown(entry: Json, said: str) -> bool:
+    """Whether the messages tell of this run already."""
+    outcome = outcome_of(entry)
+    return (entry["kind"] == "tool" and UNKNOWN in said) if outcome is None else outcome in said
+
+
+def of(entries: Iterable[Json]) -> str:
+    """Nothing if there are no entries."""
+    lines = [f"- {_line(entry)}" for entry in entries]
+    return "\n".join(["[For the record, this has happened. Do not repeat what has run.]", *lines]) if lines else ""
+
+
+def _line(entry: Json) -> str:
+    request = entry.get("request", {})
+    if entry["kind"] == "input":
+        about, reply = request["about"], entry["result"]
+        if not request.get("approval"):
+            return f"The user was shown {about!r} and replied: {reply or '(go ahead)'}"
+        if is_yes(reply):
+            return f"The call {about} was approved. Unless it is listed here as run, make it again."
+        return f"The call {about} was not allowed. The reply was: {reply}"
+    what = "A tool"
+    if "name" in request:
+        what = f"The call {request['name']}({request['arguments']})"
+    elif entry["kind"] == "code":
+        what = f"The code {' '.join(repr(code) for _, code in request.get('blocks', ()))}"
+    outcome = outcome_of(entry)
+    return f"{what} {_UNSURE}" if outcome is None else f"{what} ran, and gave: {outcome}"
+
+
+def of_late(results: list[Json], messages: list[Json]) -> str:
+    """Take in the results that came after their turn was stopped. Gives words for those that a model has read past."""
+    last = messages[-1] if messages else {}
+    calls, outcomes = calls_in(last), origin_of(last).outcomes or []
+    unplaced = []
+    for late in results:
+        call = {"name": late["name"], "arguments": late["arguments"]}
+        for index, (made, outcome) in enumerate(zip(calls, outcomes, strict=False)):
+            if outcome in (UNKNOWN, late["result"]) and all(made.get(key) == call[key] for key in call):
+                outcomes[index] = late["result"]
+                break
+        else:
+            unplaced.append({"kind": "tool", "request": call, "result": {"content": late["result"]}})
+    return of(unplaced)

@@ -1,0 +1,204 @@
+"""Everything that begins a turn. Once a turn is stored it must be run, whatever crashes."""
+
+import time
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from tertulia.messages import Json
+from tertulia.store import rows
+from tertulia.store.database import Database
+from tertulia.store.limits import Limits
+from tertulia.store.quotas import Quotas
+from tertulia.store.refusals import Busy, Conflict, Invalid
+from tertulia.store.rows import CHANGE, INSERT, Row, StoredEvent, digest, extended
+from tertulia.store.schema import conversations, effects, file_versions, searchable, turns
+
+_c, _v = conversations.c, file_versions.c
+_UPLOADS = sa.select(_v.path).where(_v.conversation == rows.one, _v.turn == sa.bindparam("number"), _v.mode != 0)
+
+
+class Incoming(NamedTuple):
+    """A user's message."""
+
+    content: str
+    caller: Json  # their roles and claims, for the turn's session
+    reply_to: int | None = None  # the turn whose question it answers
+    retry_key: str | None = None  # a message that is sent again with the same key starts nothing
+    as_sent: str | None = None  # its content before the team's check changed it
+
+
+class Accepted(NamedTuple):
+    conversation: str
+    turn: int
+    is_new: bool = False
+    event: StoredEvent | None = None  # that tells of it
+
+
+class Inbox:
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self._database, self._limits, self._quotas = database, limits, Quotas(database, limits)
+
+    async def accept(self, conversation: Row, message: Incoming) -> Accepted:
+        """Store a message as the next turn, or as the reply to the waiting question."""
+        owner, key = conversation.owner, message.retry_key and digest(conversation.id, message.retry_key)
+
+        def accept(db: sa.Connection) -> Accepted:
+            paid_until = self._quotas.lock(db, owner)
+            row = rows.current(db, conversation.id)
+            if earlier := _sent_before(db, key, message.content):
+                return earlier
+            _check(row, message)
+            self._quotas.admit_turn(db, owner, paid_until)
+            return self._begin_with(db, row, message, retry_key=key or None)
+
+        return await self._database.write(accept, owner, conversation.id)
+
+    async def accept_exchange(self, owner: str, earlier: list[Json], message: Incoming) -> Accepted:
+        """The same, in whichever conversation has had exactly these earlier messages, or else in a new one."""
+        key, before = message.retry_key and digest(owner, None, message.retry_key), digest(owner)
+        for said in earlier:
+            before = extended(before, said["role"], said["as_sent"])
+        thread = extended(before, "user", message.as_sent or message.content)
+        continued = sa.select(conversations).where(_c.thread == before).order_by(_c.updated_at.desc()).limit(1)
+
+        def accept(db: sa.Connection) -> Accepted:
+            paid_until = self._quotas.lock(db, owner)
+            if sent := _sent_before(db, key, message.content, thread):
+                return sent
+            if row := db.execute(continued.with_for_update()).first():
+                # The client has quoted the last answer, and so was given any question in it.
+                _check(row, message._replace(reply_to=row.turn if row.status == "waiting" else None))
+            elif not message.content.strip():
+                raise Invalid("The message is empty.")
+            self._quotas.admit_turn(db, owner, paid_until)
+            if row is None:
+                row = rows.create(db, owner)
+                seed = [{"role": said["role"], "content": said["content"]} for said in earlier]
+                db.execute(INSERT[turns], {"conversation": row.id, "number": 0, "changes": {"seed": seed}})
+            return self._begin_with(db, row, message, retry_key=key or None, thread=thread)
+
+        return await self._database.write(accept, owner)
+
+    async def decide(self, conversation: Row, turn: int, by: str, approve: bool, reason: str) -> Accepted:
+        """Answer, in the user's place, the question that a turn put to a role."""
+
+        def decide(db: sa.Connection) -> Accepted:
+            self._quotas.lock(db, conversation.owner)
+            row = rows.current(db, conversation.id)
+            if (row.status, row.turn) != ("waiting", turn) or row.approver is None:
+                raise Conflict("That approval has been decided or withdrawn already.")
+            asked = _answer(db, row, "yes" if approve else f"No. {reason}" if reason.strip() else "no")
+            decision = {"by": by, "approve": approve, "reason": reason, "text": asked["about"]}
+            return self._begin(db, row, True, ("decision", decision))
+
+        return await self._database.write(decide, conversation.owner, conversation.id)
+
+    async def retry(self, conversation: Row) -> Accepted:
+        """Begin a turn that goes on from where the last one failed."""
+
+        def retry(db: sa.Connection) -> Accepted:
+            paid_until = self._quotas.lock(db, conversation.owner)
+            row = rows.current(db, conversation.id)
+            if row.status == "running":
+                raise Busy
+            if not row.failed:
+                raise Conflict("The last turn did not fail, so there is nothing to retry. Fork to answer it again.")
+            self._quotas.admit_turn(db, row.owner, paid_until)
+            return self._begin(db, row, True, ("retry", {}))
+
+        return await self._database.write(retry, conversation.owner, conversation.id)
+
+    async def cancel(self, conversation: Row, by: str | None = None) -> Accepted | None:
+        """Mark the running turn as cancelled, or begin one that withdraws the waiting question."""
+
+        def cancel(db: sa.Connection) -> Accepted | None:
+            self._quotas.lock(db, conversation.owner)
+            row = rows.current(db, conversation.id)
+            cancelled = {"cancelled": True, "stopped_by": by}
+            if row.status == "running":
+                db.execute(CHANGE, {"one": row.id, **cancelled})
+                return Accepted(row.id, row.turn)
+            return self._begin(db, row, True, None, cancelled) if row.status == "waiting" else None
+
+        return await self._database.write(cancel, conversation.owner, conversation.id)
+
+    def _begin_with(self, db: sa.Connection, row: Row, message: Incoming, **turn: Any) -> Accepted:
+        content, is_reply = message.content, row.status == "waiting"
+        if is_reply:
+            _answer(db, row, content)
+        elif row.failed:
+            db.execute(rows.FORGET_JOURNAL, {"one": row.id})
+        changes: Json = {"caller": message.caller}
+        if not row.title:
+            title = " ".join(content[:400].split())[:80]
+            changes |= {"title": title, "words": searchable(title)}
+        said: Json = {"content": content}
+        if row.has_files and (uploads := list(db.scalars(_UPLOADS, {"one": row.id, "number": row.turn + 1}))):
+            said["files"] = uploads
+        return self._begin(
+            db, row, is_reply, ("message", said), changes, {**said, "words": searchable(content), **turn}
+        )
+
+    def _begin(
+        self,
+        db: sa.Connection,
+        row: Row,
+        goes_on: bool,
+        told: tuple[str, Json] | None,
+        changes: Json | None = None,
+        columns: Json | None = None,
+    ) -> Accepted:
+        """With `goes_on`, the turn replays the one before it. `told` is its first event's type and fields."""
+        turn = row.turn + 1
+        opened = row.opened if goes_on else turn
+        running = {
+            "status": "running",
+            "turn": turn,
+            "opened": opened,
+            "attempt": 0,
+            "ticket": 0,
+            "process": None,
+            "version": row.version if row.status == "waiting" else None,
+            "cancelled": False,
+            "failed": False,
+            "approver": None,
+            "last_event": row.last_event + bool(told),
+            "thread": None,
+            "updated_at": time.time(),
+        }
+        db.execute(CHANGE, {"one": row.id, **running, **(changes or {})})
+        begun = {"conversation": row.id, "number": turn, "opened": opened, "limits": self._limits.of_a_turn()}
+        db.execute(INSERT[turns], begun | (columns or {}))
+        event = rows.add_event(db, row, rows.event(told[0], turn, told[1])) if told else None
+        return Accepted(row.id, turn, True, event)
+
+
+def _check(row: Row, message: Incoming) -> None:
+    """Refuse a message that this conversation cannot take now. A reply must meet only its own question."""
+    is_waiting = row.status == "waiting"
+    if row.status == "running":
+        raise Busy
+    if message.reply_to is not None and not (is_waiting and message.reply_to == row.turn):
+        raise Conflict(f"Turn {message.reply_to} has no question waiting. Read the conversation again.")
+    if is_waiting and row.approver:
+        raise Conflict(f"This conversation waits for a decision by: {row.approver}. Wait for it, or cancel the turn.")
+    if is_waiting and message.reply_to is None and row.given != row.turn:
+        raise Conflict(f"Turn {row.turn} has a question that you have not seen. Read it, and then reply.")
+    if not is_waiting and not message.content.strip():
+        raise Invalid("The message is empty.")
+
+
+def _answer(db: sa.Connection, row: Row, reply: str) -> Json:
+    """Complete the waiting question's entry in the journal. Gives the question."""
+    question: Json = db.execute(rows.TURN, {"one": row.id, "turn": row.turn}).one().question
+    entry = {**question["entry"], "result": reply}
+    db.execute(INSERT[effects], {"conversation": row.id, "key": question["key"], "finished": True, "entry": entry})
+    return question
+
+
+def _sent_before(db: sa.Connection, key: str | None, content: str, thread: str | None = None) -> Accepted | None:
+    turn = db.execute(sa.select(turns).where(turns.c.retry_key == key)).first() if key else None
+    if turn and (turn.content, turn.thread) != (content, thread):
+        raise Invalid("That Idempotency-Key came with another message before. Use a new key for each message.")
+    return Accepted(turn.conversation, turn.number) if turn else None

@@ -1,0 +1,68 @@
+"""Statements and steps that several kinds of job share."""
+
+import hashlib
+import json
+import time
+import uuid
+from typing import Any
+
+import sqlalchemy as sa
+
+from tertulia.messages import Json
+from tertulia.store.refusals import Missing
+from tertulia.store.schema import EVERY_TURN, conversations, effects, events, lineage, metadata, turns
+
+Row = Any  # of `conversations`, unless its name says otherwise
+StoredEvent = tuple[int, Json]
+
+one = sa.bindparam("one", type_=sa.Text)
+"""The id of the conversation that a statement is about."""
+IS_KEPT = conversations.c.status.not_in([sa.literal_column("'deleted'"), sa.literal_column("'erased'")])
+CURRENT = sa.select(conversations).where(conversations.c.id == one, IS_KEPT)
+CHANGE = conversations.update().where(conversations.c.id == one)
+TURN = sa.select(turns).where(turns.c.conversation == one, turns.c.number == sa.bindparam("turn"))
+CHANGE_TURN = turns.update().where(turns.c.conversation == one, turns.c.number == sa.bindparam("turn"))
+FORGET_JOURNAL = effects.delete().where(effects.c.conversation == one)
+INSERT = {table: table.insert() for table in metadata.sorted_tables}
+_LOCKED = CURRENT.with_for_update()
+
+
+def current(db: sa.Connection, conversation: str) -> Row:
+    """The conversation's row, locked until the transaction ends."""
+    row = db.execute(_LOCKED, {"one": conversation}).first()
+    if row is None:
+        raise Missing
+    return row
+
+
+def create(db: sa.Connection, owner: str, **columns: Any) -> Row:
+    now = time.time()
+    values = {"id": uuid.uuid4().hex, "owner": owner, "created_at": now, "updated_at": now, **columns}
+    db.execute(INSERT[conversations], values)
+    db.execute(INSERT[lineage], {"conversation": values["id"], "source": values["id"], "last_turn": EVERY_TURN})
+    return current(db, values["id"])
+
+
+def event(kind: str, turn: int, data: Json) -> Json:
+    return {"type": kind, "turn": turn, "at": time.time(), **data}
+
+
+def event_row(conversation: str, number: int, data: Json) -> Json:
+    return {"conversation": conversation, "id": number, "type": data["type"], "turn": data["turn"], "data": data}
+
+
+def add_event(db: sa.Connection, row: Row, data: Json) -> StoredEvent:
+    """Store a conversation's next event. The caller moves `last_event` on."""
+    db.execute(INSERT[events], event_row(row.id, row.last_event + 1, data))
+    return row.last_event + 1, data
+
+
+def digest(*parts: Any) -> str:
+    # An object's own text may hold its address, which differs from run to run.
+    text = json.dumps(parts, sort_keys=True, default=lambda value: type(value).__name__)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def extended(thread: str, role: str, content: str) -> str:
+    """The digest of an exchange that has one more message."""
+    return digest(thread, role, content.strip())
