@@ -5,6 +5,7 @@ A contestant is a module whose functions build the agents and return the work to
     tools(url)                        one chat with the tool `add`, if there is a sync API
     many(url, count)                  a list of `count` such chats through the async API
     group(speaker_url, selector_url)  five agents, 30 replies, each speaker chosen by a model
+    stream(url, hear), a_stream(...)  one streamed reply, whose pieces go to `hear`
     build(url)                        two agents and no chat
 """
 
@@ -16,7 +17,8 @@ import os
 import sys
 import time
 
-NEEDS = {"sync": "tools", "async": "many", "many": "many", "group": "group", "start": "many", "build": "build"}
+NEEDS = {"sync": "tools", "async": "many", "many": "many", "start": "many"}
+REPLIES = TOKENS = 50
 
 name, race, server = sys.argv[1:]
 contestant = importlib.import_module(f"contestants.{name}")
@@ -49,7 +51,30 @@ def stats():
     return json.load(urlopen(f"{server}/stats"))
 
 
+def streamed_lap():
+    heard = []
+    reply = getattr(contestant, race)(f"{server}/stream-{TOKENS}/v1", heard.append)
+
+    async def a_replies(count):
+        for _ in range(count):
+            await reply()
+
+    def replies(count):
+        return a_replies(count) if race == "a_stream" else [reply() for _ in range(count)]
+
+    finish(lambda: replies(5))
+    heard.clear()
+    stats()
+    cpu = time.process_time()
+    finish(lambda: replies(REPLIES))
+    cpu = time.process_time() - cpu
+    assert "".join(heard).count("word") == REPLIES * TOKENS, "Not every token was heard once."
+    return {"cpu": cpu, **stats()}
+
+
 def lap():
+    if race.endswith("stream"):
+        return streamed_lap()
     if race == "build":
         contestant.build(server)
         return {"cpu": time.process_time()}
@@ -64,5 +89,5 @@ def lap():
     return {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall, **stats()}
 
 
-print(json.dumps(lap() if hasattr(contestant, NEEDS[race]) else None), flush=True)
+print(json.dumps(lap() if hasattr(contestant, NEEDS.get(race, race)) else None), flush=True)
 os._exit(0)  # tearing down is not timed

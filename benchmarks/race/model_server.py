@@ -63,8 +63,14 @@ async def answer(script: str, body: bytes) -> dict:
 
 def stream(tokens: int) -> bytes:
     chunk = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "gpt-4o-mini-2024-07-18"}
-    event = f"data: {json.dumps(chunk | {'choices': [{'index': 0, 'delta': {'content': ' word'}}]})}\n\n".encode()
-    pieces = [event] * tokens + [b"data: [DONE]\n\n", b""]
+
+    def event(delta: dict, finish_reason: str | None = None, **more: object) -> bytes:
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
+        return f"data: {json.dumps(chunk | {'choices': choices} | more)}\n\n".encode()
+
+    usage = {"prompt_tokens": 20, "completion_tokens": tokens, "total_tokens": 20 + tokens}
+    ending = [event({}, "stop"), event({}, choices=[], usage=usage), b"data: [DONE]\n\n", b""]
+    pieces = [event({"role": "assistant", "content": ""}), *[event({"content": " word"})] * tokens, *ending]
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
     return head + b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
 
@@ -77,6 +83,7 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             body = await reader.readexactly(int(length[1]) if length else 0)
             script = head.split()[1].split(b"/")[1].decode()
             if script.startswith("stream"):
+                calls[script] += 1
                 writer.write(stream(int(script.split("-")[1])))
                 continue
             raw = json.dumps(await answer(script, body)).encode()

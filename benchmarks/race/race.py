@@ -1,6 +1,6 @@
 """Races Tertulia against its peers, in turns, on one scripted loopback server.
 
-    python benchmarks/race/race.py [--laps N] [--only NAME ...] [--races RACE ...] [--chart FILE]
+    python benchmarks/race/race.py [--laps N] [--only NAME ...] [--races RACE ...] [--chart FILE] [--environments DIR]
 
 Each peer is installed into its own environment under .venv-race. Figures are medians over the laps.
 """
@@ -16,11 +16,10 @@ from statistics import median
 from urllib.request import urlopen
 
 HERE = Path(__file__).resolve().parent
-ENVIRONMENTS = HERE.parents[1] / ".venv-race"
 US, FLOOR = "Tertulia", "Bare SDK loop"
 SDK = "openai==3.77.0"
 CONTESTANTS = {
-    US: ("classic", []),
+    US: ("ours", []),
     FLOOR: ("floor", []),
     "AutoGen 0.2.40": ("classic", ["autogen-agentchat==0.2.40"]),
     "AutoGen 0.7.5": ("autogen_07", ["autogen-agentchat==0.7.5", "autogen-ext[openai]==0.7.5"]),
@@ -35,7 +34,10 @@ CONTESTANTS = {
     "Agno 3.1.10": ("agno_agents", ["agno==3.1.10"]),
 }
 # A lap that made another number of calls did other work. AutoGen 0.2.40's async chat stops one call early.
-CALLS = {"sync": (51,), "async": (50, 51), "group": (60, 61), "many": (2000,), "start": (1,), "build": (0,)}
+CALLS = {
+    "sync": (51,), "async": (50, 51), "stream": (50,), "a_stream": (50,), "group": (60, 61), "many": (2000,),
+    "start": (1,), "build": (0,),
+}  # fmt: skip
 
 
 def calls(lap):
@@ -49,6 +51,8 @@ def per_call(lap):
 COLUMNS = [
     ("sync", "Tool loop, sync (ms CPU a call)", per_call),
     ("async", "Tool loop, async (ms CPU a call)", per_call),
+    ("stream", "Streamed reply, sync (ms CPU)", per_call),
+    ("a_stream", "Streamed reply, async (ms CPU)", per_call),
     ("group", "Group (ms CPU a call)", per_call),
     ("group", "Group (kB to the selector)", lambda lap: lap["bytes"]["selector"] / 1000),
     ("many", "200 chats (ms CPU a call)", per_call),
@@ -58,13 +62,16 @@ COLUMNS = [
 ]
 
 
-def interpreter(name):
+def interpreter(name, environments):
     packages = CONTESTANTS[name][1]
     if not packages:
         return sys.executable
-    folder, uv = ENVIRONMENTS / name.replace(" ", "-"), [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, folder], check=True)
-    subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, SDK, *packages], check=True)
+    folder, uv = environments / name.replace(" ", "-"), [sys.executable, "-m", "uv", "--quiet"]
+    wanted, installed = " ".join([SDK, *packages]), folder / "installed.txt"
+    if not installed.exists() or installed.read_text() != wanted:
+        subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, folder], check=True)
+        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, SDK, *packages], check=True)
+        installed.write_text(wanted)
     return folder / "bin" / "python"
 
 
@@ -79,10 +86,10 @@ def run_lap(python, name, race, url):
     return lap
 
 
-def run(names, races, laps):
+def run(names, races, laps, environments):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # start-up is timed as users meet it, with bytecode cached
     subprocess.run([sys.executable, "-m", "compileall", "-q", HERE, HERE.parents[1] / "src"], check=True)
-    pythons, results = {name: interpreter(name) for name in names}, defaultdict(list)
+    pythons, results = {name: interpreter(name, environments) for name in names}, defaultdict(list)
     with subprocess.Popen([sys.executable, HERE / "model_server.py"], stdout=subprocess.PIPE, text=True) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}"
@@ -137,8 +144,9 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--races", nargs="+", choices=CALLS, default=list(CALLS))
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--environments", type=Path, default=HERE.parents[1] / ".venv-race")
     options = parser.parse_args()
-    measured = run(options.only, options.races, options.laps)
+    measured = run(options.only, options.races, options.laps, options.environments.resolve())
     print(table(options.only, measured))
     if options.chart:
         chart(measured, options.chart)

@@ -1,5 +1,6 @@
-from ag2 import Agent
+from ag2 import Agent, MemoryStream
 from ag2.config import OpenAIConfig
+from ag2.events import ModelMessageChunk
 
 from contestants import CHAIR, KEY, MEMBERS, MODEL, SYSTEM, TASK, add, chaired
 
@@ -19,3 +20,17 @@ def group(speaker_url, selector_url):
 
     members = {name: agent(name, about, speaker_url) for name, about in MEMBERS.items()}
     return chaired(ask, agent("chair", CHAIR, selector_url), members)
+
+
+def a_stream(url, hear):
+    assistant = Agent("assistant", SYSTEM, config=OpenAIConfig(MODEL, api_key=KEY, base_url=url, streaming=True))
+
+    async def on_chunk(event: ModelMessageChunk):
+        hear(event.content)
+
+    async def reply():
+        events = MemoryStream()
+        events.where(ModelMessageChunk).subscribe(on_chunk)
+        await assistant.ask(TASK, stream=events)
+
+    return reply

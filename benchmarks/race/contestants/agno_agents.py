@@ -25,3 +25,23 @@ def group(speaker_url, selector_url):
 
     members = {name: agent(about, speaker_url) for name, about in MEMBERS.items()}
     return chaired(ask, agent(CHAIR, selector_url), members)
+
+
+def stream(url, hear):
+    assistant = agent(SYSTEM, url)
+
+    def reply():
+        for event in assistant.run(TASK, stream=True):
+            hear(event.content or "")
+
+    return reply
+
+
+def a_stream(url, hear):
+    assistant = agent(SYSTEM, url)
+
+    async def reply():
+        async for event in assistant.arun(TASK, stream=True):
+            hear(event.content or "")
+
+    return reply

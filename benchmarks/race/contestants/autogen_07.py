@@ -1,4 +1,5 @@
 from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.messages import ModelClientStreamingChunkEvent
 from autogen_agentchat.teams import SelectorGroupChat
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
@@ -23,3 +24,15 @@ def group(speaker_url, selector_url):
     members = [AssistantAgent(name, model, description=about, system_message=about) for name, about in MEMBERS.items()]
     team = SelectorGroupChat(members, client(selector_url), max_turns=ROUNDS, allow_repeated_speaker=True)
     return lambda: team.run(task=TASK)
+
+
+def a_stream(url, hear):
+    assistant = AssistantAgent("assistant", client(url), system_message=SYSTEM, model_client_stream=True)
+
+    async def reply():
+        await assistant.model_context.clear()
+        async for event in assistant.run_stream(task=TASK):
+            if isinstance(event, ModelClientStreamingChunkEvent):
+                hear(event.content)
+
+    return reply

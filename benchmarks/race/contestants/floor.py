@@ -44,3 +44,32 @@ def many(url, count):
             pass
 
     return [chat] * count
+
+
+def streamed():
+    body = {"model": MODEL, "messages": opening()["messages"], "stream": True}
+    return {"body": body, "cast_to": object, "stream": True}
+
+
+def text_in(chunk):
+    return "".join(choice["delta"].get("content", "") for choice in chunk["choices"])
+
+
+def stream(url, hear):
+    client = openai.OpenAI(base_url=url, api_key=KEY)
+
+    def reply():
+        for chunk in client.post("/chat/completions", **streamed(), stream_cls=openai.Stream[object]):
+            hear(text_in(chunk))
+
+    return reply
+
+
+def a_stream(url, hear):
+    client = openai.AsyncOpenAI(base_url=url, api_key=KEY, http_client=openai.DefaultAioHttpClient())
+
+    async def reply():
+        async for chunk in await client.post("/chat/completions", **streamed(), stream_cls=openai.AsyncStream[object]):
+            hear(text_in(chunk))
+
+    return reply

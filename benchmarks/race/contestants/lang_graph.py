@@ -39,3 +39,23 @@ def group(speaker_url, selector_url):
         graph.add_node(name, member(about)).add_edge(name, "chair")
     compiled = graph.compile()
     return lambda: compiled.invoke(OPENING, LIMIT)
+
+
+def stream(url, hear):
+    agent = create_agent(model(url), system_prompt=SYSTEM)
+
+    def reply():
+        for chunk, _ in agent.stream(OPENING, stream_mode="messages"):
+            hear(chunk.content)
+
+    return reply
+
+
+def a_stream(url, hear):
+    agent = create_agent(model(url), system_prompt=SYSTEM)
+
+    async def reply():
+        async for chunk, _ in agent.astream(OPENING, stream_mode="messages"):
+            hear(chunk.content)
+
+    return reply

@@ -22,3 +22,13 @@ def group(speaker_url, selector_url):
     chair = Agent(client(selector_url), CHAIR, name="chair")
     workflow = GroupChatBuilder(participants=members, orchestrator_agent=chair, max_rounds=ROUNDS).build()
     return lambda: workflow.run(TASK)
+
+
+def a_stream(url, hear):
+    assistant = Agent(client(url), SYSTEM, name="assistant")
+
+    async def reply():
+        async for update in assistant.run(TASK, stream=True):
+            hear(update.text)
+
+    return reply

@@ -31,3 +31,14 @@ def group(speaker_url, selector_url):
     speaker = model(speaker_url)
     members = {name: Agent(name=name, instructions=about, model=speaker) for name, about in MEMBERS.items()}
     return chaired(ask, Agent(name="chair", instructions=CHAIR, model=model(selector_url)), members)
+
+
+def a_stream(url, hear):
+    agent = Agent(name="assistant", instructions=SYSTEM, model=model(url))
+
+    async def reply():
+        async for event in Runner.run_streamed(agent, TASK).stream_events():
+            if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+                hear(event.data.delta)
+
+    return reply

@@ -28,3 +28,24 @@ def group(speaker_url, selector_url):
     speaker = model(speaker_url)
     members = {name: Agent(speaker, instructions=about) for name, about in MEMBERS.items()}
     return chaired(ask, Agent(model(selector_url), instructions=CHAIR), members)
+
+
+def stream(url, hear):
+    agent = Agent(model(url), instructions=SYSTEM)
+
+    def reply():
+        for text in agent.run_stream_sync(TASK).stream_text(delta=True, debounce_by=None):
+            hear(text)
+
+    return reply
+
+
+def a_stream(url, hear):
+    agent = Agent(model(url), instructions=SYSTEM)
+
+    async def reply():
+        async with agent.run_stream(TASK) as result:
+            async for text in result.stream_text(delta=True, debounce_by=None):
+                hear(text)
+
+    return reply
