@@ -32,33 +32,24 @@ class Assembly:
         self._is_done = False
 
     def add(self, chunk: Json) -> None:
-        try:
-            texts = self._merge(chunk)
-        except (AttributeError, TypeError):
-            raise BrokenAnswer("A piece of the stream is not shaped like a chat completion.") from None
-        for index, text in texts:
-            tags = self._choices[index].tags
-            shown = tags.add(text)
-            if tags.retracted:
-                tags.retracted = False
-                self._on_retract()
-            if shown:
-                self._on_text(shown, index)
-
-    def _merge(self, chunk: Json) -> list[tuple[int, str]]:
         if chunk.get("error"):
             raise error_in(chunk)
         if chunk is DONE:
             self._is_done = True
-        for key in ("id", "created", "model", "system_fingerprint", "usage"):
-            if value := chunk.get(key):
-                self._whole[key] = value
-        texts = []
+        if chunk.get("usage") or not self._whole.get("id"):  # the chunks between only repeat the first one's head
+            self._whole |= {key: chunk[key] for key in _HEAD if chunk.get(key)}
         for piece in chunk.get("choices") or ():
-            index = piece.get("index") or 0
-            if text := self._choices[index].add(piece):
-                texts.append((index, text))
-        return texts
+            try:
+                index = piece.get("index") or 0
+                choice = self._choices[index]
+                shown = choice.add(piece)
+            except (AttributeError, TypeError):
+                raise BrokenAnswer("A piece of the stream is not shaped like a chat completion.") from None
+            if choice.tags.retracted:
+                choice.tags.retracted = False
+                self._on_retract()
+            if shown:
+                self._on_text(shown, index)
 
     def response(self) -> Json:
         """The whole answer. A stream that stopped before its end raises."""
@@ -87,34 +78,37 @@ class _Choice:
         self._is_chat = False
 
     def add(self, piece: Json) -> str:
-        """Take this choice's part of a chunk, and give the text in it."""
+        """Take this choice's part of a chunk, and give the text that may now be shown."""
         if piece.get("error"):
             raise error_in(piece)
         self.finish_reason = piece.get("finish_reason") or self.finish_reason
         if logprobs := piece.get("logprobs"):
             self._logprobs += logprobs.get("content") or ()
-        if "text" in piece and "delta" not in piece:  # the completions API
+        if "delta" not in piece and "text" in piece:  # the completions API
             text = piece["text"]
         else:
             self._is_chat = True
-            text = self._add_delta(piece.get("delta") or piece.get("message") or {})
-        if text is None:
-            return ""
-        self._texts.append(text + "")  # which refuses anything but text
-        return self._texts[-1]
+            delta = piece.get("delta") or piece.get("message") or {}
+            text = delta.get("content")
+            if len(delta) > ("content" in delta):
+                self._add_fields(delta)
+        if type(text) is not str:
+            if text is None:
+                return ""
+            text = self._add_parts(text)
+        self._texts.append(text)
+        return self.tags.add(text)
 
-    def _add_delta(self, delta: Json) -> str | None:
-        content: str | list[Json] | None = delta.get("content")
-        if len(delta) > ("content" in delta):
-            _extend(self._fields, {key: value for key, value in delta.items() if key not in _MERGED_APART})
-            for call in delta.get("tool_calls") or ():
-                _extend(self._call_for(call), call)
-            for detail in delta.get("reasoning_details") or ():
-                _extend(self._detail_for(detail), detail)
-        if not isinstance(content, list):
-            return content
-        self._parts += [part for part in content if is_thinking_part(part) or "text" not in part]
-        return "".join(part.get("text") or "" for part in content if not is_thinking_part(part))
+    def _add_fields(self, delta: Json) -> None:
+        _extend(self._fields, {key: value for key, value in delta.items() if key not in _MERGED_APART})
+        for call in delta.get("tool_calls") or ():
+            _extend(self._call_for(call), call)
+        for detail in delta.get("reasoning_details") or ():
+            _extend(self._detail_for(detail), detail)
+
+    def _add_parts(self, parts: list[Json]) -> str:
+        self._parts += [part for part in parts if is_thinking_part(part) or "text" not in part]
+        return "".join(part.get("text") or "" for part in parts if not is_thinking_part(part))
 
     def _call_for(self, piece: Json) -> Json:
         """Some servers leave out `index` or `id`, give every call index 0, or give every piece a new id."""
@@ -154,6 +148,7 @@ class _Choice:
         return {**choice, "message": message}
 
 
+_HEAD = ("id", "created", "model", "system_fingerprint", "usage")
 _MERGED_APART = ("content", "tool_calls", "reasoning_details")
 _SENT_WHOLE = ("role", "id", "type", "format")
 

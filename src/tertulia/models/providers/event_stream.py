@@ -18,7 +18,7 @@ class EventStream:
         self.is_done = False
         self._on_event = on_event
         self._line: list[bytes] = []  # the start of a line that is still arriving
-        self._data: list[bytes] = []  # an event's lines, until they parse
+        self._data = b""  # an event's lines, until they parse
         self._unframed: list[bytes] = []
         self._has_events = False
 
@@ -30,7 +30,10 @@ class EventStream:
         if rest:
             self._line.append(rest)
         for line in lines:
-            self._read(line)
+            if line.startswith(b"data:"):
+                self._read_data(line[5:])
+            elif line or self._data:
+                self._read_other(line)
 
     def close(self) -> None:
         self.feed(b"\n\n")
@@ -41,37 +44,32 @@ class EventStream:
             self._on_event(whole)
             self._on_event(DONE)
 
-    def _read(self, line: bytes) -> None:
-        if line.startswith(b"data:"):
-            self._add_data(line[5:].strip())
-        elif not line.strip():
+    def _read_data(self, data: bytes) -> None:
+        """Not every server leaves a blank line after an event, so one is passed on as soon as it parses."""
+        self._has_events = True
+        if self.is_done:
+            return
+        event = _parsed(self._data + data)
+        if type(event) is dict:
+            self._data = b""
+            self._on_event(event)
+        elif data.strip() == b"[DONE]" and not self._data:
+            self.is_done = True
+            self._on_event(DONE)
+        elif data.strip():
+            self._data += data + b"\n"
+
+    def _read_other(self, line: bytes) -> None:
+        if not line.strip():
             if self._data:
-                shown = b"\n".join(self._data)[:200].decode(errors="replace")
+                shown = self._data[:200].strip().decode(errors="replace")
                 raise BrokenAnswer(f"A piece of the stream is not a JSON object: {shown}")
         elif line.startswith(b"error:"):  # older llama.cpp
             self._on_event({"error": _parsed(line[6:]) or line[6:].decode(errors="replace")})
-        elif line.startswith(b"{") and isinstance(event := _parsed(line), dict):
-            self._pass_on(event)
-        elif line.startswith(b"{") and self._has_events:
-            self._data.append(line)
+        elif line.startswith(b"{") and (self._has_events or _parsed(line) is not None):
+            self._read_data(line)
         elif not line.startswith((b":", b"event:", b"id:", b"retry:")):
             self._unframed.append(line)
-
-    def _add_data(self, data: bytes) -> None:
-        if data == b"[DONE]" and not self._data:
-            self._pass_on(DONE)
-            self.is_done = True
-        elif data:
-            # Not every server leaves a blank line after an event, so one is passed on as soon as it parses.
-            self._data.append(data)
-            if isinstance(event := _parsed(b"\n".join(self._data)), dict):
-                self._data.clear()
-                self._pass_on(event)
-
-    def _pass_on(self, event: Any) -> None:
-        self._has_events = True
-        if not self.is_done:
-            self._on_event(event)
 
 
 def _parsed(data: bytes) -> Any:

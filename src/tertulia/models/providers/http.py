@@ -140,16 +140,14 @@ async def _by_aiohttp(request: Request, content: bytes | None, on_data: Callable
     import aiohttp
 
     session = await _sessions.get()
+    options = _aiohttp_options(request.url, request.connect_seconds, request.silence)
     try:
         async with session.request(
             "GET" if content is None else "POST",
             request.url,
             data=content if content is None or len(content) < 2**20 else BytesIO(content),  # aiohttp warns of big bytes
             headers=request.headers,
-            timeout=aiohttp.ClientTimeout(sock_connect=request.connect_seconds, sock_read=request.silence),
-            ssl=_tls() if request.url.startswith("https") else True,
-            proxy=proxy_for(request.url),
-            allow_redirects=False,
+            **options,
         ) as response:
             if on_data is None or response.status >= 300:
                 return _Response(response.status, response.headers, await response.read())
@@ -160,6 +158,18 @@ async def _by_aiohttp(request: Request, content: bytes | None, on_data: Callable
         raise TimeoutError from None
     except aiohttp.ClientError as error:
         raise Unreachable(root_cause(error)) from None
+
+
+@lru_cache(maxsize=256)
+def _aiohttp_options(url: str, connect_seconds: float, silence: float) -> Json:
+    import aiohttp
+
+    return {
+        "timeout": aiohttp.ClientTimeout(sock_connect=connect_seconds, sock_read=silence),
+        "ssl": _tls() if url.startswith("https") else True,
+        "proxy": proxy_for(url),
+        "allow_redirects": False,
+    }
 
 
 def root_cause(error: BaseException) -> str:
