@@ -5,12 +5,14 @@ import os
 import re
 import sys
 import threading
+import time
 from collections import defaultdict, deque
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tertulia import UserProxyAgent
+from tertulia import UserProxyAgent, events
 from tertulia.messages import spelled_out
 from tertulia.testing.scripted import chunks, completion
 
@@ -33,6 +35,17 @@ class Raw:
 
     def __init__(self, body, content_type="application/json"):
         self.body, self.content_type = body, content_type
+
+
+class Ends:
+    """A scripted reply with a finish reason of its own."""
+
+    def __init__(self, reply, finish_reason):
+        self.reply, self.finish_reason = reply, finish_reason
+
+
+class Drip:
+    """A scripted answer that comes a piece at a time, for ever: a stream's tokens, or the spaces before any JSON."""
 
 
 def unacceptable(request):
@@ -61,7 +74,7 @@ def unacceptable(request):
 class ModelServer(ThreadingHTTPServer):
     """A strict OpenAI-compatible server on loopback, with a script for each model name.
 
-    A reply is anything that `ScriptedModel` takes, a `Refuse` or a `Raw`. Each call uses 100 + 10 tokens.
+    A reply is anything that `ScriptedModel` takes, a `Refuse`, `Raw`, `Ends` or `Drip`. Each call uses 100 + 10 tokens.
     """
 
     request_queue_size = 256
@@ -97,10 +110,12 @@ class ModelServer(ThreadingHTTPServer):
             self.scripts[name].popleft() if self.scripts[name] else self.afterwards.get(name, Refuse(418, "no script"))
         )
         reply = reply(request) if callable(reply) else reply
-        if isinstance(reply, Refuse | Raw):
+        if isinstance(reply, Refuse | Raw | Drip):
             return reply
         usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
-        whole = completion(reply, request, len(self.requests)) | {"usage": usage}
+        whole = completion(getattr(reply, "reply", reply), request, len(self.requests)) | {"usage": usage}
+        if isinstance(reply, Ends):
+            whole["choices"][0]["finish_reason"] = reply.finish_reason
         return Raw(list(chunks(whole)) if request.get("stream") else whole)
 
     def handle_error(self, request, client_address):
@@ -119,6 +134,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.paths.append(self.path)
         self.server.headers.append(self.headers)
         reply = self.server.answer(request)
+        if isinstance(reply, Drip):
+            return self.drip(request)
         body, kind = reply.body, getattr(reply, "content_type", "application/json")
         if isinstance(body, list):
             body, kind = (
@@ -131,6 +148,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(raw)
+        return None
+
+    def drip(self, request):
+        self.send_response(200)
+        self.end_headers()
+        while True:  # until the client hangs up
+            self.wfile.write(b'data: {"choices": [{"delta": {"content": "."}}]}\n\n' if request.get("stream") else b" ")
+            time.sleep(0.02)
 
     def log_message(self, *_):
         pass
@@ -139,6 +164,17 @@ class _Handler(BaseHTTPRequestHandler):
 def proxy(name="user", **settings):
     """A user proxy that asks nobody and runs no code."""
     return UserProxyAgent(name, **{"human_input_mode": "NEVER", "code_execution_config": False, **settings})
+
+
+streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+@contextmanager
+def hearing(kind):
+    """Collects the events of one kind."""
+    heard = []
+    with events.subscribe(lambda event: isinstance(event, kind) and heard.append(event)):
+        yield heard
 
 
 def said(messages):

@@ -8,14 +8,13 @@ import traceback
 import pytest
 from providers.wires import HANG, HANG_UP, KEY, WIRES
 from pydantic import BaseModel
-from support import Refuse, proxy, said
+from support import Refuse, proxy, said, streamed_or_not
 
 from tertulia import AssistantAgent, OpenAIWrapper, events, register_function
 from tertulia.errors import ConfigError
 from tertulia.testing import Call
 
 HELLO = [{"role": "user", "content": "Hello"}]
-streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
 def ask(entry, messages=HELLO, **settings):

@@ -164,14 +164,22 @@ class Anthropic:
             "stop_reason": "tool_use" if calls else "end_turn", "usage": {"input_tokens": 100, "output_tokens": 10},
         }  # fmt: skip
 
+    def of_blocks(self, blocks, stream):
+        whole = {**self.whole("", []), "content": blocks, "stop_reason": "tool_use"}
+        return self.as_stream(whole) if stream else Raw(whole)
+
     def stream(self, text, calls):
-        whole = self.whole(text, calls)
+        return self.as_stream(self.whole(text, calls))
+
+    def as_stream(self, whole):
         opening = {**whole, "content": [], "stop_reason": None, "usage": {"input_tokens": 100, "output_tokens": 1}}
         items = [{"type": "message_start", "message": opening}]
         for index, block in enumerate(whole["content"]):
             if block["type"] == "tool_use":
                 empty = {"input": {}}
                 deltas = [{"type": "input_json_delta", "partial_json": h} for h in halves(json.dumps(block["input"]))]
+            elif block["type"] == "redacted_thinking":
+                empty, deltas = {}, []
             else:
                 fields = [key for key in block if key != "type"]
                 empty = dict.fromkeys(fields, "")
@@ -236,7 +244,21 @@ class Bedrock:
         message = {"role": "assistant", "content": uses or [{"text": text}]}
         return {"output": {"message": message}, "stopReason": "tool_use" if calls else "end_turn", **self.usage}
 
-    def stream(self, text, calls):
+    def of_blocks(self, blocks, stream):
+        if not stream:
+            return Raw({**self.whole("", []), "output": {"message": {"role": "assistant", "content": blocks}}})
+        items = []
+        for index, block in enumerate(blocks):
+            if "toolUse" in block:
+                start = {"toolUse": {key: block["toolUse"][key] for key in ("toolUseId", "name")}}
+                items.append(("contentBlockStart", {"contentBlockIndex": index, "start": start}))
+                continue
+            thought = block.get("reasoningContent", {}).get("reasoningText", {})
+            deltas = [{"reasoningContent": {key: value}} for key, value in thought.items()] or [block]
+            items += [("contentBlockDelta", {"contentBlockIndex": index, "delta": delta}) for delta in deltas]
+        return self.framed(items, "tool_use")
+
+    def stream(self, text, calls, ending="end_turn"):
         items = [("messageStart", {"role": "assistant"})]
         items += [("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": h}}) for h in halves(text) if h]
         for i, call in enumerate(calls):
@@ -244,7 +266,10 @@ class Bedrock:
             items.append(("contentBlockStart", {"contentBlockIndex": i, "start": start}))
             for half in halves(call["arguments"]):
                 items.append(("contentBlockDelta", {"contentBlockIndex": i, "delta": {"toolUse": {"input": half}}}))
-        items += [("messageStop", {"stopReason": "end_turn"}), ("metadata", self.usage)]
+        return self.framed(items, ending)
+
+    def framed(self, items, ending):
+        items = [*items, ("messageStop", {"stopReason": ending}), ("metadata", self.usage)]
         return Raw(b"".join(self.frame(*item) for item in items), "application/vnd.amazon.eventstream")
 
     def frame(self, kind, payload):
@@ -318,6 +343,7 @@ WIRES = {
 
 
 class WireServer(ThreadingHTTPServer):
+    retry_headers = {"retry-after": 0, "retry-after-ms": 1}
     request_queue_size = 256
 
     def __init__(self, api_type):
@@ -377,12 +403,7 @@ class _Handler(BaseHTTPRequestHandler):
         raw = raw if isinstance(raw, bytes) else (raw if isinstance(raw, str) else json.dumps(raw)).encode()
         self.send_response(status)
         kind = getattr(reply, "content_type", "application/json")
-        for name, value in {
-            "content-type": kind,
-            "content-length": len(raw),
-            "retry-after": 0,
-            "retry-after-ms": 1,
-        }.items():
+        for name, value in {"content-type": kind, "content-length": len(raw), **server.retry_headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(raw)

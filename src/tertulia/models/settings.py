@@ -73,6 +73,19 @@ def merged(shared: Json, config_list: Sequence[Json]) -> list[Json]:
     ]
 
 
+def refuse_misspelt_model(settings: Json) -> None:
+    """An entry with no model stands for the default one, which a slip of the hand must not ask for."""
+    if settings.get("model") or "model_client_cls" in settings:
+        return
+    from difflib import get_close_matches
+
+    for key in settings.keys() - NEVER_SENT - {"model", "modalities"}:
+        spelling = str(key).lower().strip()
+        likely = ["model"] if spelling in ("model_name", "model_id") else []
+        if likely := likely or get_close_matches(spelling, ["model", "config_list"], 1, cutoff=0.75):
+            raise ConfigError(f'llm_config names no model, and has the key "{key}". Did you mean "{likely[0]}"?')
+
+
 def with_own_changes(inherited: Json, own: Json) -> Json:
     """An entry's or a call's settings over those that it inherits, less OpenAI's key if they name another host."""
     url = own.get("base_url")

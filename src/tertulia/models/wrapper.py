@@ -19,7 +19,7 @@ from tertulia.models.exchange import Caller
 from tertulia.models.failures import is_filtered, is_model_failure, reason_in
 from tertulia.models.providers.custom import Custom, ModelClient, as_message, is_sdk_object
 from tertulia.models.reply import Reply, ending_of, is_cut_off_unseen, normalised
-from tertulia.models.settings import NEVER_SENT, PROVIDER_KEYS, instantiate, merged, modernised
+from tertulia.models.settings import NEVER_SENT, PROVIDER_KEYS, instantiate, merged, modernised, refuse_misspelt_model
 
 _SPENT = (
     "{entry} reached its token limit before it wrote anything visible; a model's reasoning counts against that limit. "
@@ -76,9 +76,12 @@ class OpenAIWrapper:
         base = modernised(base_config)
         if config_list is not None and not config_list and not base.get("model"):
             raise ConfigError("config_list is empty. If it was filtered, no entry matched filter_dict.")
+        all_settings = merged(base, config_list or [{}])
+        for settings in all_settings:
+            refuse_misspelt_model(settings)
         self._given = [
             Entry(secrets.masked(settings), f"config_list[{index}]" if config_list else "llm_config")
-            for index, settings in enumerate(merged(base, config_list or [{}]))
+            for index, settings in enumerate(all_settings)
         ]
         for index, entry in enumerate(self._given):
             if custom := self._custom.get((entry.settings.get("model_client_cls", ""), index)):

@@ -25,7 +25,9 @@ class Adapter(VendorProvider):
         dialect = self.dialect
         require(_SDKS.get(dialect.extra, dialect.extra), dialect.extra)
         create = require("any_llm", dialect.extra).AnyLLM.create
-        return create(dialect.name, unified_exceptions=True, **dialect.client(self.link))
+        any_llm = create(dialect.name, unified_exceptions=True, **dialect.client(self.link))
+        dialect.watch(any_llm.client)
+        return any_llm
 
     async def _complete(self, client: Any, request: Json) -> Json:
         arguments = self._arguments({**request, "stream": None})

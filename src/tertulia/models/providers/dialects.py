@@ -1,11 +1,13 @@
 """What is particular to each provider behind any-llm: how its client is made, and what its requests need."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tertulia.errors import require
 from tertulia.messages import Json
+from tertulia.models.failures import BrokenAnswer
 from tertulia.models.providers.vendor import Link
 from tertulia.models.settings import company_of
 
@@ -78,6 +80,46 @@ def _for_cohere(request: Json) -> None:
         request["tool_choice"] = choice.upper() if isinstance(choice, str) else choice
 
 
+# any-llm reports an ending that it has no word for as "stop". Each of these watches the SDK's client beneath it.
+
+
+def _watch_gemini(client: Any) -> None:
+    generate = client.aio.models.generate_content
+
+    async def checked(**arguments: Any) -> Any:
+        response = await generate(**arguments)
+        for candidate in response.candidates or ():
+            _check_ending(getattr(candidate.finish_reason, "value", None))
+        return response
+
+    client.aio.models.generate_content = checked
+
+
+def _watch_cohere(client: Any) -> None:
+    chat, chat_stream = client.chat, client.chat_stream
+
+    async def checked(**arguments: Any) -> Any:
+        response = await chat(**arguments)
+        _check_ending(response.finish_reason)
+        return response
+
+    async def checked_stream(**arguments: Any) -> AsyncIterator[Any]:
+        ending = None
+        async for event in chat_stream(**arguments):
+            if event.type == "message-end":
+                _check_ending(ending := event.delta.finish_reason)
+            yield event
+        if ending is None:  # any-llm takes the end of a call for the end of the reply
+            raise BrokenAnswer("The stream broke off before the reply was finished.")
+
+    client.chat, client.chat_stream = checked, checked_stream
+
+
+def _check_ending(word: str | None) -> None:
+    if word and re.search(r"ERROR|TIMEOUT|OTHER|MALFORMED|UNEXPECTED|TOO_MANY|MISSING|LANGUAGE", word):
+        raise BrokenAnswer(f'The model stopped with the finish reason "{word}".')
+
+
 @dataclass(frozen=True)
 class Dialect:
     name: str  # in any-llm
@@ -87,6 +129,7 @@ class Dialect:
     url_variable: str = ""
     url_suffix: str = "/v1"  # the SDK adds it, and people do too
     adjust: Callable[[Json], None] = lambda request: None
+    watch: Callable[[Any], None] = lambda client: None
     renamed: Mapping[str, str] = field(default_factory=dict)
     ignored: tuple[str, ...] = ()  # settings that a config list shares and that this API lacks
     call_ids: str = r"[A-Za-z0-9_-]{1,40}"
@@ -97,6 +140,7 @@ class Dialect:
 
 _GOOGLE: Json = {
     "adjust": _for_gemini,
+    "watch": _watch_gemini,
     "ignored": ("parallel_tool_calls",),
     "signs_as": "google",
 }
@@ -118,7 +162,7 @@ _ALL = (
     Dialect(
         "cohere", "cohere", _cohere, ("COHERE_API_KEY", "CO_API_KEY"), "CO_API_URL", url_suffix="/v2",
         adjust=_for_cohere, renamed={"top_p": "p", "top_k": "k", "stop": "stop_sequences"},
-        ignored=("parallel_tool_calls", "user"),
+        ignored=("parallel_tool_calls", "user"), watch=_watch_cohere,
     ),
     Dialect("cerebras", "cerebras", _cerebras, ("CEREBRAS_API_KEY",), "CEREBRAS_BASE_URL", has_extra_body=True),
 )  # fmt: skip

@@ -98,8 +98,8 @@ def _by_urllib3(request: Request, content: bytes | None, on_data: Callable[[byte
         response = pool.urlopen(
             "GET" if content is None else "POST",
             target,
-            content,
-            request.headers,
+            body=content,
+            headers=request.headers,
             retries=False,
             redirect=False,
             timeout=urllib3.Timeout(connect=min(left, request.connect_seconds), read=min(left, request.silence)),

@@ -44,6 +44,8 @@ def _translated(error: Exception) -> Exception:
     causes = _causes(error)
     cause, body = causes[0], _body(causes[0])
     kinds = " ".join(kind.__name__ for one in causes for kind in type(one).__mro__)
+    if isinstance(cause, BrokenAnswer):
+        return BrokenAnswer(str(cause))
     if "EventStreamError" in kinds:
         return BrokenAnswer(str(cause), _AWS_STREAM_STATUS.get(_aws(cause).get("Error", {}).get("Code")))
     if status := _status(error):
