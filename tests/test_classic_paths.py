@@ -64,6 +64,12 @@ def test_a_name_that_is_left_out_says_so(statement):
         exec(statement)
 
 
+@pytest.mark.parametrize("path", ["beta", "agentchat.realtime.experimental", "tools.experimental", "agents.experimental"])
+def test_ag2s_other_apis_say_that_they_stay_out(path):
+    with pytest.raises(ImportError, match=r"AG2's (rewrite|realtime|experimental)"):
+        importlib.import_module(f"autogen.{path}")
+
+
 def test_star_import_shadows_nothing_and_building_agents_loads_nothing_heavy():
     program = """
 import io, os, sys

@@ -2,6 +2,9 @@
 
 import asyncio
 import gc
+import subprocess
+import sys
+import threading
 import weakref
 
 import openai
@@ -40,8 +43,11 @@ def test_events(bot, call, capsys):
         return [event async for event in response.events], await response.summary
 
     agent = bot(Call("double", n=2), "Four.", functions=[double])
-    response = agent.run(message="q")
-    events, summary = asyncio.run(read()) if call.is_async else (list(response.events), response.summary)
+    if call.is_async:
+        events, summary = asyncio.run(read())
+    else:
+        response = agent.run(message="q")
+        events, summary = list(response.events), response.summary
     assert [event.type for event in events] == [
         *("text", "tool_call", "execute_function", "executed_function", "tool_response", "text"),
         *("termination", "run_completion"),
@@ -73,6 +79,53 @@ def test_leaving_the_events_early_frees_the_agents(bot):
         if event.type == "input_request":
             break
     assert user.initiate_chat(agent, message="q", max_turns=1).summary == "x"
+
+
+def test_a_run_starts_without_being_read(bot, call, capsys):
+    async def run():
+        response = await agent.a_run(message="q")
+        assert await asyncio.to_thread(asked.wait, 20)
+        await response.process()
+
+    asked = threading.Event()
+    agent = bot(lambda request: asked.set() or "Hello.")
+    if call.is_async:
+        asyncio.run(run())
+    else:
+        response = agent.run(message="q")
+        assert asked.wait(20) and capsys.readouterr().out == ""
+        response.process()
+    assert [line for line in capsys.readouterr().out.split() if line in ("q", "Hello.")] == ["q", "Hello."]
+
+
+def test_process_puts_questions_to_the_person(bot, typed):
+    typed.extend(["more", "exit"])
+    response = bot("one", "two").run(message="q", user_input=True)
+    response.process()
+    assert said(response.messages) == ["q", "one", "more", "two"]
+
+
+def test_fields_are_empty_while_the_events_are_read_and_a_run_can_be_cancelled(bot):
+    response = bot("one").run(message="q", user_input=True)
+    while next(response.events).type != "input_request":
+        assert (response.summary, response.messages) == (None, [])
+    response.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        list(response.events)
+
+
+def test_an_unread_run_finishes_or_gives_up_its_question_when_the_program_ends():
+    program = """
+from autogen import ConversableAgent
+def agent(reply):
+    made = ConversableAgent("a", human_input_mode="NEVER")
+    made.register_reply([ConversableAgent], lambda *_, **__: (True, reply()))
+    return made
+waiting = agent(lambda: "x").run(message="q", user_input=True)
+agent(lambda: 1 / 0).run(message="q")
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert ended.returncode == 0 and "nothing read its response" in ended.stderr
 
 
 def test_an_error_reaches_the_reader(bot):

@@ -5,6 +5,7 @@ import dataclasses
 import datetime as dt
 import enum
 import functools
+import inspect
 import ipaddress
 import itertools
 import json
@@ -172,6 +173,26 @@ def test_a_field_gives_its_default_limits_and_description():
         assert execute(f, arguments) == '["Oslo", 3, ["seen"], "C"]'
     assert "town: Field required" in execute(f)
     assert "less than or equal to 7" in execute(f, {"town": "Oslo", "days": 8})
+
+
+def test_a_docstring_describes_the_parameters():
+    def f(town: str, days: Annotated[int, "How long"], session: Session):
+        """Forecast.
+
+        Args:
+            town (str): Where, for
+                example: Oslo.
+            days: Overruled.
+            session: Not for the model.
+
+        Returns:
+            The weather.
+        """
+
+    schema = get_function_schema(f, description=inspect.getdoc(f))["function"]
+    assert schema["description"] == "Forecast.\n\nReturns:\n    The weather."
+    notes = [one["description"] for one in schema["parameters"]["properties"].values()]
+    assert notes == ["Where, for example: Oslo.", "How long"]
 
 
 def test_defaults_that_json_cannot_hold_are_not_shown():

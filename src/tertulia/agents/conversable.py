@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from tertulia import events
+from tertulia.agents.ag2_names import AG2Mixin, StateUpdaters
 from tertulia.agents.base import ModelSettings
 from tertulia.agents.code_replies import CodeSettings
 from tertulia.agents.human_input import HumanInputMode
@@ -23,6 +24,9 @@ class SharedOptions(TypedDict, total=False):
 
     chat_messages: dict[Any, list[Json]] | None
     functions: Functions
+    update_agent_state_before_reply: StateUpdaters
+    context_variables: Any
+    handoffs: Any
 
 
 class AgentOptions(SharedOptions, total=False):
@@ -31,7 +35,7 @@ class AgentOptions(SharedOptions, total=False):
     silent: bool | None
 
 
-class ConversableAgent(RunMixin, SequenceMixin, NestedChatMixin, TerminationMixin, ToolCallMixin, ModelMixin):
+class ConversableAgent(RunMixin, SequenceMixin, NestedChatMixin, TerminationMixin, ToolCallMixin, ModelMixin, AG2Mixin):
     """An agent that replies by asking a person, running calls or code, or asking a model, as it is configured.
 
     Args:
@@ -50,6 +54,10 @@ class ConversableAgent(RunMixin, SequenceMixin, NestedChatMixin, TerminationMixi
         chat_messages: Histories to begin with, by peer.
         silent: Keep its messages off the console, or on it, whatever the chat says.
         functions: Functions to offer its model as tools. In `run()` and in a `Team`, the user's proxy runs them.
+        update_agent_state_before_reply: An `UpdateSystemMessage`, or a list of those and of functions of
+            `(agent, messages)`. They run in order before each reply.
+        context_variables: AG2's `ContextVariables`. A pattern replaces them with its own.
+        handoffs: AG2's `Handoffs`: where this agent passes the conversation on to, in a pattern.
     """
 
     def __init__(
@@ -67,6 +75,9 @@ class ConversableAgent(RunMixin, SequenceMixin, NestedChatMixin, TerminationMixi
         chat_messages: dict[Any, list[Json]] | None = None,
         silent: bool | None = None,
         functions: Functions = None,
+        update_agent_state_before_reply: StateUpdaters = None,
+        context_variables: Any = None,
+        handoffs: Any = None,
     ) -> None:
         self._set_up_human_input(human_input_mode)
         self._set_up_termination(is_termination_msg)
@@ -77,6 +88,7 @@ class ConversableAgent(RunMixin, SequenceMixin, NestedChatMixin, TerminationMixi
         self._set_up_replies(default_auto_reply)
         self._set_up_tools(function_map, functions)
         self._set_up_code(code_execution_config)
+        self._set_up_ag2(update_agent_state_before_reply, context_variables, handoffs)
         self.__add_built_in_replies()
         settings = {
             "system_message": system_message,

@@ -7,9 +7,12 @@ from typing import Any, Literal, get_args
 from tertulia import _bridge
 from tertulia.agents.base import BaseAgent
 from tertulia.agents.chat import runs_async_parts
+from tertulia.agents.scope import reply_context
 from tertulia.messages import Json, Message, copied, origin_of
 
 HookName = Literal[
+    "update_agent_state",
+    "a_update_agent_state",
     "process_last_received_message",
     "process_all_messages_before_reply",
     "process_message_before_send",
@@ -30,13 +33,26 @@ class HookMixin(BaseAgent):
             hookable_method: Where it runs. With `a_` in front, it runs in async chats only.
             hook: For "process_last_received_message" it takes and returns the last message's content, and for
                 "process_all_messages_before_reply" the list of messages. For "process_message_before_send" it takes
-                the keywords `sender`, `message`, `recipient` and `silent`, and returns the message.
+                the keywords `sender`, `message`, `recipient` and `silent`, and returns the message. For
+                "update_agent_state" it takes `(agent, messages)` before each reply, and its result is ignored.
         """
         if hookable_method not in self.hook_lists:
             raise AssertionError(f"{hookable_method!r} is not hookable. These are: {', '.join(self.hook_lists)}.")
         if hook in self.hook_lists[hookable_method]:
             raise AssertionError(f"{hook!r} is already registered for {hookable_method}.")
         self.hook_lists[hookable_method].append(hook)
+
+    def update_agent_state_before_reply(self, messages: list[Json]) -> None:
+        """Run the "update_agent_state" hooks on the messages that are about to be answered."""
+        _bridge.run(self.__update_state(messages))
+
+    async def a_update_agent_state_before_reply(self, messages: list[Json]) -> None:
+        """The async form of `update_agent_state_before_reply`."""
+        await _bridge.a_run(self.__update_state(messages))
+
+    async def __update_state(self, messages: list[Json]) -> None:
+        for hook in hooks_of(self, "update_agent_state"):
+            await _bridge.inline(hook, self, messages)
 
     def process_last_received_message(self, messages: list[Json]) -> list[Json]:
         """The messages, with the last one's content as its hooks rewrite it. The list that was given is left alone.
@@ -86,17 +102,24 @@ def hooks_of(agent: HookMixin, name: HookName) -> list[Callable[..., Any]]:
 
 
 async def apply_reading_hooks(agent: HookMixin, stored: list[Json]) -> list[Json]:
-    """The messages as the agent reads them for one reply."""
+    """The messages as the agent reads them for one reply, once its state is up to date."""
+    instruction = reply_context(agent).instruction
+    if not (instruction and instruction.is_state_updated):
+        await _bridge.through(agent).a_update_agent_state_before_reply(stored)
     messages = _with_origins(await _bridge.through(agent).a_process_last_received_message(stored), stored)
     if messages is not stored and messages and stored:
         _remember_rewrite(agent.name, stored[-1], messages[-1])
-    if messages is not stored or _has_last_message_hooks(agent):
+    if messages is not stored or _has_hooks(agent, "process_last_received_message"):
         messages = [*(_as_first_read(agent.name, message) for message in messages[:-1]), *messages[-1:]]
     return _with_origins(await _bridge.through(agent).a_process_all_messages_before_reply(messages), messages)
 
 
-def _has_last_message_hooks(agent: HookMixin) -> bool:
-    name = "process_last_received_message"
+def rewrites_what_it_reads(agent: HookMixin) -> bool:
+    """Whether a hook or an override stands between the agent's history and its model."""
+    return _has_hooks(agent, "process_last_received_message") or _has_hooks(agent, "process_all_messages_before_reply")
+
+
+def _has_hooks(agent: HookMixin, name: HookName) -> bool:
     return bool(agent.hook_lists[name] or agent.hook_lists[f"a_{name}"] or _bridge.overridden(agent, name))
 
 

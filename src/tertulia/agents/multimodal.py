@@ -3,12 +3,12 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tertulia import _bridge, tenancy
+from tertulia import _bridge, session
 from tertulia.agents.chat import current_chat
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.protocol import Agent
@@ -17,6 +17,8 @@ from tertulia.models import images
 from tertulia.models.defaults import FIND_A_MODEL
 from tertulia.secrets import public_url
 
+__all__ = ["MultimodalConversableAgent"]
+
 MAX_IMAGES = 20  # in one message
 
 
@@ -24,7 +26,10 @@ class MultimodalConversableAgent(ConversableAgent):
     """Reads `<img PATH_OR_URL>` in the messages that it receives.
 
     The program, and the person at its terminal, may name any image. Everyone else (models, tools, a server's users)
-    may name only public URLs and files under `image_dirs`.
+    may name only public URLs and files under `image_dirs`. The other arguments are `ConversableAgent`'s.
+
+    Args:
+        image_dirs: The folders whose files anyone may name.
     """
 
     DEFAULT_CONFIG = FIND_A_MODEL
@@ -38,8 +43,7 @@ class MultimodalConversableAgent(ConversableAgent):
         image_dirs: Iterable[str | Path] | str | Path = (),
         **kwargs: Any,
     ) -> None:
-        folders = [image_dirs] if isinstance(image_dirs, str | Path) else image_dirs
-        self.image_dirs = [Path(folder).expanduser().resolve() for folder in folders]
+        self.image_dirs = ImageReader(image_dirs).image_dirs
         super().__init__(name, system_message, is_termination_msg, *args, **kwargs)
 
     async def _receive_message(
@@ -49,9 +53,24 @@ class MultimodalConversableAgent(ConversableAgent):
         given = as_dict(message)
         is_call_or_result = given.get("role") in ("tool", "function") or given.keys() & {"tool_calls", "function_call"}
         if not is_call_or_result and images.TAG.search(text_of(given)):
-            content = await _bridge.call(self._with_images, given["content"], _named_by_the_owner(given, sender))
+            content = await ImageReader(self.image_dirs).with_images(given["content"], sender)
             message = {**given, "content": content}
         await super()._receive_message(message, sender, request_reply, silent)
+
+
+class ImageReader:
+    """Turns `<img>` tags into image parts, as far as the tag's author may name them."""
+
+    def __init__(self, image_dirs: Iterable[str | Path] | str | Path) -> None:
+        folders = [image_dirs] if isinstance(image_dirs, str | Path) else image_dirs
+        self.image_dirs = [Path(folder).expanduser().resolve() for folder in folders]
+
+    async def with_images(self, content: str | list[Json], sender: Agent | None) -> str | list[Json]:
+        text = text_of({"content": content})
+        if not images.TAG.search(text):
+            return content
+        read: str | list[Json] = await _bridge.call(self._with_images, content, _named_by_the_owner(text, sender))
+        return read
 
     def _with_images(self, content: str | list[Json], trusted: set[str]) -> str | list[Json]:
         replace = partial(self._image, trusted, iter(range(MAX_IMAGES)))
@@ -85,19 +104,19 @@ class MultimodalConversableAgent(ConversableAgent):
         return next(filter(os.path.isfile, found), found[0])
 
 
-def _named_by_the_owner(message: Mapping[str, Any], sender: Agent) -> set[str]:
+def _named_by_the_owner(text: str, sender: Agent | None) -> set[str]:
     """The images in the words that the program opened with, or that its user typed.
 
     Who sent a message says too little: openings of nested chats, carryover and relayed replies hold a model's text.
     """
-    if tenancy.is_served():
+    if session.is_served():
         return set()
     chat = current_chat()
     # Outside a chat it is the program that sends, unless a manager is resuming its members' talk.
-    words = [] if chat or getattr(sender, "hosts_group", False) else [text_of(message)]
+    words = [] if chat or getattr(sender, "hosts_group", False) else [text]
     while chat:
         words += chat.human_input
         if chat.outer is None and isinstance(chat.given, str | dict):
             words.append(text_of(as_dict(chat.given)))
         chat = chat.outer
-    return {images.source_of(tag) for text in words for tag in images.TAG.finditer(text)}
+    return {images.source_of(tag) for said in words for tag in images.TAG.finditer(said)}

@@ -1,110 +1,18 @@
-"""`run()`, as AG2 classic has it: a chat that is driven on the console or read as events."""
+"""`run()`, as AG2 classic has it: a chat in the background, to follow on the console or read as events."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from tertulia import _bridge, effects, events
 from tertulia.agents.budget import Budget
 from tertulia.agents.chat import Chat
 from tertulia.agents.conversation import ChatMixin, Opening, run_chat
 from tertulia.agents.protocol import Agent
 from tertulia.agents.result import ChatResult
+from tertulia.agents.run_responses import AsyncRunResponse, RunResponse
 from tertulia.agents.summaries import SummaryMethod
 from tertulia.agents.tool_registry import Functions, ToolRegistryMixin, running_for
-from tertulia.io import IOStream
-from tertulia.messages import Fields, Json
+from tertulia.messages import Json
 from tertulia.models.cache import AbstractCache
-
-if TYPE_CHECKING:
-    from tertulia.classic.run_events import RunEvent
-
-
-class _Run:
-    """Nothing happens until the response is processed or read."""
-
-    def __init__(self, chat: effects.Work[ChatResult]) -> None:
-        self._chat, self._is_started = chat, False
-        self._result: ChatResult | None = None
-        self._last_speaker: str | None = None
-
-    async def _finish(self) -> ChatResult:
-        if not self._is_started:
-            self._is_started = True
-            with events.subscribe(self._note_speaker):
-                self._result = await self._chat()
-        if self._result is None:
-            raise RuntimeError("This run has no result: it failed, or its events were not read to the end.")
-        return self._result
-
-    def _note_speaker(self, event: events.Event) -> None:
-        if isinstance(event, events.MessageSent):
-            self._last_speaker = event.sender
-
-    async def _field(self, name: str) -> Any:
-        with events.muted_if(True):
-            result = await self._finish()
-        return self._last_speaker if name == "last_speaker" else Fields.around(getattr(result, name))
-
-    async def _events(self) -> AsyncGenerator["RunEvent", None]:
-        from tertulia.classic.run_events import RunEvent, Translator
-
-        loop, queue = asyncio.get_running_loop(), asyncio.Queue[RunEvent | None]()
-        translator = Translator(lambda event: loop.call_soon_threadsafe(queue.put_nowait, event))
-
-        async def chat() -> ChatResult:
-            with events.subscribe(translator.hear), IOStream.set_default(translator):
-                return await _bridge.a_run(self._finish())
-
-        task = asyncio.create_task(chat())
-        task.add_done_callback(lambda _: queue.put_nowait(None))
-        try:
-            while event := await queue.get():
-                yield event
-            for event in translator.ending(task.result(), self._last_speaker):
-                yield event
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
-
-
-def _read(name: str, enter: Callable[[Any], Any]) -> Any:
-    return property(lambda self: enter(self._field(name)))
-
-
-_FIELDS = ("chat_history", "summary", "cost", "last_speaker", "stop_reason")
-
-
-class RunResponse(_Run):
-    messages, summary, cost, last_speaker, stop_reason = (_read(name, _bridge.run) for name in _FIELDS)
-    context_variables = None
-
-    def process(self) -> None:
-        """Run the chat on the console."""
-        _bridge.run(self._finish())
-
-    @property
-    def events(self) -> Iterator["RunEvent"]:
-        stream = self._events()
-        try:
-            while event := _bridge.run(_bridge.inline(anext, stream, None)):
-                yield event
-        finally:
-            _bridge.run(_bridge.inline(stream.aclose))
-
-
-class AsyncRunResponse(_Run):
-    """Its fields are awaited."""
-
-    messages, summary, cost, last_speaker, stop_reason = (_read(name, _bridge.a_run) for name in _FIELDS)
-
-    async def process(self) -> None:
-        await _bridge.a_run(self._finish())
-
-    @property
-    def events(self) -> AsyncGenerator["RunEvent", None]:
-        return self._events()
 
 
 class RunMixin(ChatMixin, ToolRegistryMixin):
@@ -128,7 +36,7 @@ class RunMixin(ChatMixin, ToolRegistryMixin):
         budget: Budget | None = None,
         **kwargs: Any,
     ) -> RunResponse:
-        """Prepare a chat whose events can be read as they happen. Arguments not listed here are `initiate_chat`'s.
+        """Start a chat in the background, and return at once. Arguments not listed here are `initiate_chat`'s.
 
         Args:
             recipient: The agent to talk to. With none, an agent called `user` opens the chat and runs the tools.

@@ -35,7 +35,8 @@ class TransformMessages:
         is_first = not any(isinstance(owner, _Attachment) for owner in earlier)
         agent.register_hook(_HOOK, _Attachment(self, agent, is_first).hook)
 
-    async def _transform(self, messages: list[Json]) -> list[Json]:
+    @_bridge.callback
+    async def _transform_messages(self, messages: list[Json]) -> list[Json]:
         aside = 1 if messages and messages[0].get("role") == "system" else 0
         system, before = messages[:aside], messages[aside:]
         for transform in self._transforms:
@@ -50,8 +51,6 @@ class TransformMessages:
             before = after
         return system + before
 
-    _transform_messages = _bridge.twins(_transform)[0]
-
 
 @dataclass
 class _Attachment:
@@ -59,12 +58,12 @@ class _Attachment:
     agent: Any
     is_first: bool
 
-    async def _hook(self, messages: list[Json]) -> list[Json]:
+    @_bridge.callback
+    async def hook(self, messages: list[Json]) -> list[Json]:
         if self.is_first:  # so that no cut hides a TERMINATE, or breaks code that is about to run
             reply_context(self.agent).full_history = messages
         with events.muted_if(self.agent.silent):
             view: list[Json] = await _bridge.inline(self.transforms._transform_messages, list(messages))
         return view
 
-    hook = _bridge.twins(_hook)[0]
     hook.copies = True  # type: ignore[attr-defined]  # so the core need not copy the history for it

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from tertulia import _bridge, effects
+from tertulia.agents.hooks import HookMixin, rewrites_what_it_reads
 from tertulia.errors import AgentNameConflict, UndefinedNextAgent
 from tertulia.groups import graphs, prompts
 from tertulia.groups.mentions import mentions
@@ -189,7 +190,14 @@ class Group:
             for client_class in classes if isinstance(classes, list) else [classes]:
                 self._own_client.register_model_client(client_class)
         client: OpenAIWrapper | None = self._own_client or manager.client
+        if client is None and str(self.speaker_selection_method).lower() != "handoff":
+            return next((agent.client for agent in self.agents if _reads_everything(agent)), None)
         return client
+
+
+def _reads_everything(agent: Any) -> bool:
+    """Whether the member has a model that is sent the transcript anyway, with nothing taken out by a hook."""
+    return isinstance(agent, HookMixin) and agent.client is not None and not rewrites_what_it_reads(agent)
 
 
 async def _pick_from_menu(agents: list[Any]) -> Any | None:

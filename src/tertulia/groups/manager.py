@@ -17,7 +17,7 @@ from tertulia.errors import ConfigError
 from tertulia.groups.group import Progress
 from tertulia.groups.groupchat import GroupChat
 from tertulia.groups.run import GroupRun, clear_history_on_command
-from tertulia.messages import Json, Origin, calls_in, plain, text_of
+from tertulia.messages import Json, calls_in, plain, text_of
 from tertulia.models.wrapper import OpenAIWrapper
 
 
@@ -26,12 +26,14 @@ class GroupChatManager(ConversableAgent):
 
     Args:
         groupchat: The group.
-        llm_config: The model that chooses the speakers. It must have no tools.
+        llm_config: The model that chooses the speakers. It must have no tools. Without one, a member's model does.
         is_termination_msg: Takes each message of the group, and says whether it ends the chat.
         silent: Keep the whole group off the console.
     """
 
     hosts_group = True
+    run_class: type[GroupRun] = GroupRun
+    """For the core: the loop that runs the group."""
 
     def __init__(
         self,
@@ -160,10 +162,7 @@ class GroupChatManager(ConversableAgent):
             agent.clear_history()
         group.reset()
         group.send_introductions, group.run_progress = False, Progress(is_resumed=len(loaded) > 1)
-        last_run = max((i for i, message in enumerate(loaded) if text_of(message).startswith("exitcode: ")), default=-1)
-        run = GroupRun(self, group)
-        for index, (message, author) in enumerate(zip(loaded[:-1], authors, strict=False)):
-            await run.add_earlier(message, author, Origin(code_ran=index <= last_run, announced=True))
+        await GroupRun(self, group).load(loaded, authors)
         return authors[-1], loaded[-1]
 
     def _authors_of(self, messages: Any) -> list[Any]:
@@ -171,6 +170,8 @@ class GroupChatManager(ConversableAgent):
             raise ConfigError("To resume, give a list of at least one message, such as a saved groupchat.messages.")
         members, authors = self._groupchat.agents, []
         by_name = {agent.name: agent for agent in (self, *members)}
+        if (opener := messages[0].get("name")) and opener not in by_name:  # anyone may open a group's chat
+            by_name[opener] = ConversableAgent(opener, llm_config=False, human_input_mode="NEVER")
         for message in messages:
             name = message.get("name") or self.name
             if message.get("content") is None and not calls_in(message):
@@ -198,7 +199,6 @@ class GroupChatManager(ConversableAgent):
 
 async def _run_group(manager: Any, messages: list[Json] | None, sender: Any, group: GroupChat | None) -> MaybeReply:
     opening = messages_to_answer(manager, messages, sender)[-1]
-    await GroupRun(manager, group or manager.groupchat).run(
-        opening, sender or manager, getattr(manager, "_silent", False)
-    )
+    run: GroupRun = getattr(manager, "run_class", GroupRun)(manager, group or manager.groupchat)
+    await run.run(opening, sender or manager, getattr(manager, "_silent", False))
     return True, None

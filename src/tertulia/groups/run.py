@@ -107,6 +107,13 @@ class GroupRun:
             shared = Message.of({**shared, "content": message["content"]}, origin)
         await self._tell([agent for agent in self.group.agents if agent is not speaker], shared, origin)
 
+    async def load(self, messages: list[Json], authors: list[Any]) -> None:
+        """Put a saved chat, but for its last message, in everyone's history. Code that has run will not run again."""
+        results = [index for index, message in enumerate(messages) if text_of(message).startswith("exitcode: ")]
+        last_run = max(results, default=-1)
+        for index, (message, author) in enumerate(zip(messages[:-1], authors, strict=False)):
+            await self.add_earlier(message, author, Origin(code_ran=index <= last_run, announced=True))
+
     async def add_earlier(self, message: Json, author: Any, origin: Origin) -> None:
         """Put a message that was said earlier, or elsewhere, in everyone's history."""
         if author is not self.manager:

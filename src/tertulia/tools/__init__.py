@@ -2,14 +2,15 @@
 
 from tertulia.tools.arguments import arguments_or_text, parse_arguments
 from tertulia.tools.calls import ToolRunner, check_name
+from tertulia.tools.files import FileTools
 from tertulia.tools.marks import Approval, approval_for, idempotent, is_marked, needs_approval
 from tertulia.tools.results import as_json_text, as_plain_text
 from tertulia.tools.schema import get_function_schema
-
-Tool = ToolRunner
+from tertulia.tools.tool import Tool
 
 __all__ = [
     "Approval",
+    "FileTools",
     "Tool",
     "ToolRunner",
     "approval_for",

@@ -10,7 +10,7 @@ from tertulia.errors import ToolError
 from tertulia.messages import Json
 from tertulia.tools.arguments import arguments_or_text, converted
 from tertulia.tools.marks import is_marked
-from tertulia.tools.results import a_drained, as_json_text, as_plain_text, bounded, drained
+from tertulia.tools.results import a_drained, as_json_text, bounded, drained
 from tertulia.tools.signature import Signature, is_async
 
 __all__ = ["ToolRunner", "arguments_or_text", "check_name"]
@@ -33,8 +33,8 @@ class ToolRunner:
 
     def __init__(self, function: Callable[..., Any], render: Callable[[Any], str] = as_json_text) -> None:
         update_wrapper(self, function, updated=())
-        self.function = self._origin = function
-        self._render = as_plain_text if render is str else render
+        self.function = function
+        self._render = render
         self.is_async = is_async(function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

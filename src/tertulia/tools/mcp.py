@@ -14,6 +14,7 @@ from tertulia.messages import safe_name
 from tertulia.secrets import masked, public_url
 from tertulia.session import is_served
 from tertulia.tools.mcp_session import Connection, MCPServerError, over_http, over_stdio
+from tertulia.tools.results import bounded
 
 __all__ = ["MCPServerError", "MCPTools"]
 
@@ -24,11 +25,11 @@ IDLE_WHEN_SERVED = 30  # seconds
 class MCPTools:
     """One server. It is started or reached on first use, and let go by `close`, when unused, or at exit."""
 
-    def __init__(self, session: Connection) -> None:
-        self._session = session
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         if is_served():  # a served team is built again and again, and never closed
-            session.idle_limit = IDLE_WHEN_SERVED
-        weakref.finalize(self, session.close_soon).atexit = False
+            connection.idle_limit = IDLE_WHEN_SERVED
+        weakref.finalize(self, connection.close_soon).atexit = False
 
     @classmethod
     def stdio(
@@ -39,7 +40,15 @@ class MCPTools:
         cwd: str | Path | None = None,
         timeout: float = 60,
     ) -> Self:
-        """Run a server as a child process. Of our environment it gets only the basics, such as PATH, plus `env`."""
+        """Run a server as a child process.
+
+        Args:
+            command: The program, or a whole command line.
+            *args: Its arguments.
+            env: Its environment variables. Of our own it gets only the basics, such as PATH.
+            cwd: Its working folder.
+            timeout: The seconds that it has to start, and to answer each call.
+        """
         words = [os.fspath(word) for word in (command, *args)]
         if not args and not os.path.exists(words[0]):
             words = shlex.split(words[0]) or words
@@ -52,13 +61,19 @@ class MCPTools:
 
     @classmethod
     def http(cls, url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 60) -> Self:
-        """Use a server over streamable HTTP."""
+        """Use a server over streamable HTTP.
+
+        Args:
+            url: Its address.
+            headers: Sent with each request. Their values are kept out of errors and logs.
+            timeout: The seconds that it has to answer each call.
+        """
         if not url.startswith(("http://", "https://")):
             raise ConfigError("An MCP server's URL must begin with http:// or https://.")
         headers = masked(dict(headers or {}), secret=True)
         return cls(Connection(public_url(url), over_http(masked(url), headers, timeout), headers, timeout))
 
-    async def _register(
+    def register(
         self,
         *,
         caller: Any,
@@ -67,11 +82,41 @@ class MCPTools:
         needs_approval: bool | Collection[str] = False,
         prefix: str = "",
     ) -> list[str]:
-        """Offer the tools to the caller's model and let the executor run them. Gives the names that the model sees.
+        """Make the server's tools available to a pair of agents.
 
-        `only` and `needs_approval` take the server's names for them.
+        Args:
+            caller: The agent whose model is offered them.
+            executor: The agent that runs them.
+            only: The tools to take, by the server's names. By default, all.
+            needs_approval: The tools that a person must approve, by the server's names, or True for all.
+            prefix: Put before each name, to keep two servers' tools apart.
+
+        Returns:
+            The names that the model sees.
         """
-        tools = {tool.name: tool for tool in await self._session.tools()}
+        return _bridge.run(self._register(caller, executor, only, needs_approval, prefix))
+
+    async def a_register(
+        self,
+        *,
+        caller: Any,
+        executor: Any,
+        only: Collection[str] | None = None,
+        needs_approval: bool | Collection[str] = False,
+        prefix: str = "",
+    ) -> list[str]:
+        """The async form of `register`."""
+        return await _bridge.a_run(self._register(caller, executor, only, needs_approval, prefix))
+
+    async def _register(
+        self,
+        caller: Any,
+        executor: Any,
+        only: Collection[str] | None,
+        needs_approval: bool | Collection[str],
+        prefix: str,
+    ) -> list[str]:
+        tools = {tool.name: tool for tool in await self._connection.tools()}
         chosen = self._picked(tools, True if only is None else only)
         guarded = self._picked(tools, needs_approval)
         named: dict[str, Any] = {}
@@ -94,19 +139,17 @@ class MCPTools:
                 executor.function_map[name].needs_approval = True
         return list(named)
 
-    register, a_register = _bridge.twins(_register)
-
     def _picked(self, tools: Mapping[str, Any], names: bool | Collection[str]) -> list[str]:
         if isinstance(names, bool):
             return list(tools) if names else []
         names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
         if unknown := [name for name in names if name not in tools]:  # a slip here would leave a tool unguarded
-            raise ConfigError(f"{self._session.label} has no tool {', '.join(unknown)}. It has: {', '.join(tools)}.")
+            raise ConfigError(f"{self._connection.label} has no tool {', '.join(unknown)}. It has: {', '.join(tools)}.")
         return names
 
     def _function(self, tool: Any) -> Callable[..., Any]:
         async def run(**arguments: Any) -> str:
-            result = await self._session.call(tool.name, arguments)
+            result = await self._connection.call(tool.name, arguments)
             if result.is_error:
                 raise MCPServerError(_text_of(result) or "The tool failed.")
             return _text_of(result)
@@ -117,11 +160,13 @@ class MCPTools:
         )
         return run
 
-    async def _close(self) -> None:
+    def close(self) -> None:
         """Stop the server, or leave it. A later call would connect again."""
-        await self._session.close()
+        _bridge.run(self._connection.close())
 
-    close, a_close = _bridge.twins(_close)
+    async def a_close(self) -> None:
+        """The async form of `close`."""
+        await _bridge.a_run(self._connection.close())
 
     def __enter__(self) -> Self:
         return self
@@ -140,9 +185,7 @@ def _text_of(result: Any) -> str:
     text = "\n".join(map(_block_text, result.content))
     if not text and result.structured_content is not None:
         text = json.dumps(result.structured_content, ensure_ascii=False)
-    if len(text) > MAX_RESULT:
-        return f"{text[:MAX_RESULT]}\n[{len(text) - MAX_RESULT:,} more characters were cut. Ask for less at a time.]"
-    return text
+    return bounded(text, MAX_RESULT)
 
 
 def _block_text(block: Any) -> str:

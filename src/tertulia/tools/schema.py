@@ -2,14 +2,17 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
 from tertulia.messages import Json
-from tertulia.tools.signature import EMPTY, Parameter, Signature, name_of
+from tertulia.tools.signature import EMPTY, Parameter, Signature, docstring_of, name_of
 
 _COMMON_FORMATS = {"date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uuid"}
 _HOLD_VALUES = {"default", "examples", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_ARGS_SECTION = re.compile(r"^Args: *\n((?:[ \t]+.*(?:\n|\Z))+)", re.MULTILINE)
+_ARGS_ENTRY = re.compile(r"^(\w+)(?: \(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 
 
@@ -17,8 +20,8 @@ def get_function_schema(f: Callable[..., Any], *, name: str | None = None, descr
     """The `tools` entry for a function.
 
     Args:
-        f: Any callable. An `Annotated` string or a `Field` describes its parameter. What the program supplies, such
-            as a partial's arguments or the `Session`, is left out.
+        f: Any callable. An `Annotated` string, a `Field` or the docstring's `Args:` describes a parameter. What
+            the program supplies, such as a partial's arguments or the `Session`, is left out.
         name: What the model calls it. By default, the function's name.
         description: What the model is told that it does.
 
@@ -37,7 +40,23 @@ def get_function_schema(f: Callable[..., Any], *, name: str | None = None, descr
             f"A model cannot write {', '.join(opaque)} of the tool {name} as JSON. "
             f"Give it a plainer type, or bind it yourself: functools.partial({name}, {opaque[0]}=...)."
         )
+    docstring = docstring_of(f) or ""
+    summary, notes = _without_args_section(docstring)
+    for parameter in shown:
+        parameter.description = parameter.description or notes.get(parameter.name)
+    if description == docstring and summary:  # so that the model does not read the section twice
+        description = summary
     return {"type": "function", "function": {"description": description, "name": name, "parameters": _object(shown)}}
+
+
+def _without_args_section(docstring: str) -> tuple[str, dict[str, str]]:
+    """The rest of a Google-style docstring, and what its `Args:` says of each parameter."""
+    section = _ARGS_SECTION.search(docstring)
+    entries = list(_ARGS_ENTRY.finditer(textwrap.dedent(section[1]))) if section else []
+    if not section or not entries:
+        return docstring, {}
+    rest = f"{docstring[: section.start()].rstrip()}\n\n{docstring[section.end() :].lstrip()}"
+    return rest.strip(), {entry[1]: " ".join(entry[2].split()) for entry in entries}
 
 
 def _has_schema(parameter: Parameter) -> bool:

@@ -59,7 +59,7 @@ class Signature:
         for parameter in self.python.parameters.values():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
-            annotation = _resolved(parameter.annotation, namespace)
+            annotation = resolved_annotation(parameter.annotation, namespace)
             if supplier := _supplier(parameter.name, annotation, parameter.default):
                 self.supplied[parameter.name] = supplier
             else:
@@ -130,7 +130,7 @@ def _namespace(function: Callable[..., Any]) -> dict[str, Any]:
     return getattr(inner, "__globals__", None) or getattr(inspect.getmodule(inner), "__dict__", {})
 
 
-def _resolved(annotation: Any, namespace: dict[str, Any]) -> Any:
+def resolved_annotation(annotation: Any, namespace: dict[str, Any]) -> Any:
     """An annotation that was written as text stays text if it names something out of reach."""
     if type(annotation) is type:
         return annotation
