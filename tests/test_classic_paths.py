@@ -64,7 +64,9 @@ def test_a_name_that_is_left_out_says_so(statement):
         exec(statement)
 
 
-@pytest.mark.parametrize("path", ["beta", "agentchat.realtime.experimental", "tools.experimental", "agents.experimental"])
+@pytest.mark.parametrize(
+    "path", ["beta", "agentchat.realtime.experimental", "tools.experimental", "agents.experimental"]
+)
 def test_ag2s_other_apis_say_that_they_stay_out(path):
     with pytest.raises(ImportError, match=r"AG2's (rewrite|realtime|experimental)"):
         importlib.import_module(f"autogen.{path}")

@@ -16,7 +16,7 @@ def test_each_reply_is_a_fresh_inner_chat_that_knows_the_outer_one(server, call,
     user, society = proxy(default_auto_reply="again"), SocietyOfMindAgent("society", manager)
     result = call(user.initiate_chat, society, message="task", max_turns=2, silent=True)
     assert said(result) == ["task", "Final 1.", "again", "draft 2"]
-    assert said(server.asked("m")[2]["messages"])[1:] == ["task", "Final 1.", "again"]
+    assert said(server.asked("m")[2]["messages"])[1:] == ["user: task", "society: Final 1.", "society: again"]
     assert result.cost["usage_including_cached_inference"]["m"]["total_tokens"] == 440
     assert capsys.readouterr().out == ""
 

@@ -26,7 +26,7 @@ def test_a_thousand_turns(server, way, shape):
         server.requests.clear()  # they would fill the memory
         if request["messages"][0]["content"].startswith("Condense"):
             return "Earlier steps went well."
-        assert way == "transforms" or request["messages"][1]["content"] == "the task"
+        assert way == "transforms" or request["messages"][1]["content"].endswith("the task")
         turn = next(turns)
         return Call("look") if turn % 10 == 5 else f"Step {turn} went well. " + "The work goes on as planned. " * 12
 

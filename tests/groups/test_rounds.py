@@ -141,7 +141,7 @@ def test_resume(server, table, call, as_text, remove):
     assert (speaker, last["content"], saved[-1]["content"]) == (table.b, "B ", "B TERMINATE")
     call(speaker.initiate_chat, manager, message=last, clear_history=False)
     assert table.group.messages[:4] == saved[:4]
-    assert said(server.asked("c")[0]["messages"])[1:] == ["task", None, "7", "A", "B "]
+    assert said(server.asked("c")[0]["messages"])[1:] == ["user: task", None, "7", "a: A", "b: B "]
     assert table.a.chat_messages[manager][3]["role"] == "assistant"
 
 
@@ -153,7 +153,36 @@ def test_a_nameless_message_is_the_managers(table, call):
     assert said(table.group.messages) == ["A", "Go on.", "U"]
 
 
-@pytest.mark.parametrize("saved", [[], "", "[]", "{}", [{"content": "x", "name": "stranger"}], [{"name": "a"}] * 2])
+def test_a_chat_that_an_outsider_opened_can_be_resumed(server, table, call):
+    table.seat(agents=[table.a, table.b], max_round=2).talk()
+    saved = table.manager.messages_to_string(table.group.messages)
+    speaker, last = call(table.seat(agents=[table.a, table.b], max_round=2).manager.resume, saved)
+    call(speaker.initiate_chat, table.manager, message=last, clear_history=False)
+    assert (table.group.messages[0]["name"], table.speakers) == ("user", "a b")
+    assert "task" in server.prompt("b")
+
+
+def test_a_manager_without_a_model_borrows_one_that_reads_everything_anyway(server, table):
+    table.a.register_hook("process_last_received_message", lambda text: "[redacted]")
+    server.model("b", "c")
+    assert table.seat("auto", max_round=2).talk().speakers == "c"
+    assert [request["model"] for request in server.requests] == ["b", "c"]
+    with pytest.raises(ValueError, match="has no model"):
+        table.seat("auto", agents=[table.user, table.a]).talk()
+
+
+def test_any_agent_can_run_a_group(table, call):
+    host = proxy("host")
+    group = table.seat(agents=[table.a, table.b], max_round=3).group
+    host.register_reply([type(table.user), None], type(table.manager).run_chat, config=group)
+    call(table.user.initiate_chat, host, message="task")
+    assert said(group.messages) == ["task", "A", "B"]
+
+
+WITH_A_STRANGER = [{"content": "x", "name": "a"}, {"content": "y", "name": "stranger"}]
+
+
+@pytest.mark.parametrize("saved", [[], "", "[]", "{}", WITH_A_STRANGER, [{"name": "a"}] * 2])
 def test_a_refused_resume_loses_nothing(table, call, saved):
     table.seat(max_round=2).talk()
     with pytest.raises(ValueError):
