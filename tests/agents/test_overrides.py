@@ -17,6 +17,7 @@ NEVER_CALLED_BY_A_CHAT = {
     "print_usage_summary", "register_hook", "register_model_client", "replace_reply_func", "reset", "restore_state",
     "run", "snapshot_state", "stop_reply_at_receive", "update_max_consecutive_auto_reply", "update_system_message",
     "messages_from_string", "messages_to_string", "resume", "agent_by_name", "nested_agents", "to_mermaid",
+    "remove_tool_for_llm",
 }  # fmt: skip
 
 

@@ -7,6 +7,8 @@ import typer
 from tertulia.cli import store
 from tertulia.cli.chat import chat
 from tertulia.cli.doctor import doctor
+from tertulia.cli.eval import eval_command, report_command
+from tertulia.cli.new import new
 from tertulia.cli.serve import serve
 from tertulia.cli.worker import worker
 from tertulia.errors import TertuliaError
@@ -21,6 +23,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(chat)
+app.command()(new)
+app.command("eval")(eval_command)
+app.command("report")(report_command)
 app.command()(serve)
 app.command()(worker)
 app.add_typer(store.app, name="store")
