@@ -1,6 +1,8 @@
 """Agents, tools, generated code and people that solve tasks by conversation."""
 
-from tertulia import events
+from typing import TYPE_CHECKING
+
+from tertulia import _lazy, events
 from tertulia._bridge import nonblocking
 from tertulia.agents.base import gather_usage_summary
 from tertulia.agents.budget import Budget
@@ -40,6 +42,13 @@ from tertulia.session import Session
 from tertulia.teams import Answer, Team
 from tertulia.tools import idempotent, needs_approval
 
+if TYPE_CHECKING:
+    from tertulia.runtime.conversation import Conversation, TurnAnswer
+else:  # the store's libraries are slow to import
+    __getattr__ = _lazy.exports(
+        __name__, dict.fromkeys(["Conversation", "TurnAnswer"], "tertulia.runtime.conversation")
+    )
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -53,6 +62,7 @@ __all__ = [
     "Cache",
     "ChatResult",
     "ConversableAgent",
+    "Conversation",
     "GroupChat",
     "GroupChatManager",
     "InMemoryCache",
@@ -68,6 +78,7 @@ __all__ = [
     "Team",
     "TertuliaError",
     "ToolError",
+    "TurnAnswer",
     "UndefinedNextAgent",
     "UserProxyAgent",
     "a_initiate_chats",

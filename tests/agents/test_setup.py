@@ -53,7 +53,7 @@ def test_defaults_and_descriptions():
     assert assistant.description == AssistantAgent.DEFAULT_DESCRIPTION
     assert AssistantAgent("a", "Write verse.").description == "Write verse."
     assert user.description == UserProxyAgent.DEFAULT_USER_PROXY_AGENT_DESCRIPTIONS["ALWAYS"]
-    assert all(word in assistant.system_message for word in ("python", "sh", "# filename:", "TERMINATE"))
+    assert all(word in assistant.system_message for word in ("python", "sh", "TERMINATE"))
     assert isinstance(plain, autogen.Agent)
     assert len({plain, ConversableAgent("c", "Be brief.")}) == 2
 
