@@ -255,6 +255,13 @@ class SpeakerChosen(Event):
 
 
 @dataclass(slots=True)
+class LimitReached(Event):
+    """A budget has refused the next step."""
+
+    limit: Literal["usd", "tokens", "seconds"]
+
+
+@dataclass(slots=True)
 class Notice(Event):
     """Something that the person running the program should know."""
 

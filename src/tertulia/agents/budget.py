@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tertulia import _bridge, effects, events
 from tertulia.agents import scope
@@ -91,9 +91,12 @@ class Meter:
         budget, now = self._budget, time.monotonic()
         if self._unpriced:  # a model that a tool brought in, which could not be seen up front
             raise _no_price(self._unpriced)
-        spent = ((budget.usd, self._usd), (budget.tokens, self._tokens), (budget.seconds, now - self._started))
-        if any(cap is not None and used >= cap for cap, used in spent):
-            raise BudgetSpent(self)
+        if budget.usd is not None and self._usd >= budget.usd:
+            raise self._spent("usd")
+        if budget.tokens is not None and self._tokens >= budget.tokens:
+            raise self._spent("tokens")
+        if budget.seconds is not None and now - self._started >= budget.seconds:
+            raise self._spent("seconds")
         if effect.kind == "input":
             answer = await work()
             self._started += time.monotonic() - now  # a person's time is not the chat's
@@ -107,4 +110,8 @@ class Meter:
         except TimeoutError:
             if time.monotonic() < deadline - 0.01:
                 raise
-            raise BudgetSpent(self) from None
+            raise self._spent("seconds") from None
+
+    def _spent(self, limit: Literal["usd", "tokens", "seconds"]) -> BudgetSpent:
+        events.emit(events.LimitReached(limit))
+        return BudgetSpent(self)
