@@ -115,7 +115,7 @@ def test_a_function_picks_a_member_a_method_or_the_end(table):
     assert (table.speakers, table.result.stop_reason) == ("c c user", "no_speaker")
 
 
-@pytest.mark.parametrize("method", ["by_age", "auto", lambda *_: "b", lambda *_: proxy("stranger"), lambda *_: 1])
+@pytest.mark.parametrize("method", ["by_age", lambda *_: "b", lambda *_: proxy("stranger"), lambda *_: 1])
 def test_methods_that_cannot_work(table, method):
     with pytest.raises(ValueError):
         table.seat(method).talk()

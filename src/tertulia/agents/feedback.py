@@ -17,6 +17,10 @@ _NO_OUTPUT = "It printed nothing. If you need a result, send the whole program a
 _FAILED = "Find the cause, and send the whole corrected program."
 _FAILED_AGAIN = "It failed in the same way before. Write a different program that takes another approach."
 _TIMED_OUT = "It ran out of time. Send a program that does less work, and that waits for no input."
+_WITH_KEPT_VARIABLES = {
+    _NO_OUTPUT: "It printed nothing. Variables are kept, so if you need a result, send code that prints it.",
+    _FAILED: "Find the cause, and send corrected code. Variables are kept, so leave out what has already run.",
+}
 _CALLED_AGAIN = (
     "That call has now given the same result twice. Unless you are waiting for it to change, do not repeat it: "
     "answer in words if you can, or else use another tool."
@@ -40,7 +44,7 @@ _SIGN_OFF = re.compile(
 )
 
 
-def with_advice(messages: list[Json]) -> list[Json]:
+def with_advice(messages: list[Json], keeps_variables: bool) -> list[Json]:
     """The history as a default assistant reads it: each code result and each silence says what to do next.
 
     The stored messages stay as classic programs expect them. A message is always read the same way, so caches hit.
@@ -50,7 +54,9 @@ def with_advice(messages: list[Json]) -> list[Json]:
     for index, message in enumerate(messages):
         if result := _code_result(message):
             failure = None if result["status"] == "0" else _last_line(result[0])
-            advised.append(_reworded(message, f"{result[0].rstrip()}\n\n{_advice(result, failure == last_failure)}"))
+            advice = _advice(result, failure == last_failure)
+            advice = _WITH_KEPT_VARIABLES.get(advice, advice) if keeps_variables else advice
+            advised.append(_reworded(message, f"{result[0].rstrip()}\n\n{advice}"))
             last_failure = failure
         elif index and _is_silence(message) and message.get("role") == "user":
             advised.append(_reworded(message, _GO_ON))

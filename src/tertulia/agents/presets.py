@@ -96,7 +96,8 @@ class AssistantAgent(ConversableAgent):
         self, messages: list[Json] | None, sender: Agent | None, config: OpenAIWrapper | None
     ) -> MaybeReply:
         if self.has_default_prompt:
-            messages = feedback.with_advice(messages_to_answer(self, messages, sender))
+            keeps_variables = any(getattr(agent, "keeps_variables", False) for agent in all_agents(sender))
+            messages = feedback.with_advice(messages_to_answer(self, messages, sender), keeps_variables)
         return await super()._reply_from_model(messages, sender, config)
 
     def _system_messages(self, sender: Agent | None) -> list[Json]:
