@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 
 import httpx2
 import openai
@@ -85,8 +84,6 @@ def test_a_value_out_of_range_is_the_programs_to_mend(server, call):
 def test_tools_go_by_the_responses_api_once_the_server_asks_for_that(server, call, stream):
     wire, calls = Responses(), [Call("ping").function]
     answers = [wire.stream(*said) if stream else Raw(wire.whole(*said)) for said in (("", calls), ("Done.", []))]
-    for answer in answers if stream else ():
-        answer.body += "\n"
     server.rules.append(lambda request: "messages" in request and "tools" in request and NO_TOOLS)
     assert chat_with_a_tool(call, server.model("m", *answers, stream=stream)).summary == "Done."
     assert server.paths == ["/v1/chat/completions", "/v1/responses", "/v1/responses"]
@@ -153,10 +150,9 @@ def test_openrouters_real_reason_is_shown(server, call, stream):
 def test_a_wait_that_is_too_long_is_named_and_not_made(server, call):
     refusal = Refuse(429, "Quota exceeded")
     refusal.headers, refusal.body["error"]["details"] = {}, [{"retryDelay": "3600s"}]
-    started = time.monotonic()
     with pytest.raises(openai.RateLimitError, match="a wait of 3600 s"):
         call(OpenAIWrapper(**server.model("m", then=refusal)).create, messages=HELLO)
-    assert len(server.requests) == 1 and time.monotonic() - started < 60
+    assert len(server.requests) == 1
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from openai.resources.chat import AsyncCompletions, Completions
 from openai.types.chat import ChatCompletion
 from support import Drip, ModelServer, Raw, Refuse, hearing, streamed_or_not
 
-from autogen import AssistantAgent, OpenAIWrapper, events
+from autogen import AssistantAgent, OpenAIWrapper, config_list_from_dotenv, events
 from tertulia.errors import ModelError
 from tertulia.models import deadline
 from tertulia.models.providers.event_stream import EventStream
@@ -284,3 +284,17 @@ def test_a_paired_key_or_another_companys_is_sent(server, call, how):
     os.environ.update(OPENAI_API_KEY=key, OPENAI_BASE_URL=server.url * (how == "OPENAI_BASE_URL"))
     call(OpenAIWrapper(**server.model("m", "Hi", api_key=key if how == "entry" else None)).create, messages=HELLO)
     assert server.headers[0]["authorization"] == f"Bearer {key}"
+
+
+def test_a_dotenv_entry_for_another_host_does_not_get_openais_key_unasked(server):
+    os.environ["OPENAI_API_KEY"] = ISSUED
+    asked = {"base_url": server.url, "api_key_env_var": "OPENAI_API_KEY"}
+    entries = config_list_from_dotenv(None, {"a": {"base_url": server.url}, "b": asked}, {"model": ["a", "b"]})
+    assert [entry.get("api_key") for entry in entries] == [None, ISSUED]
+
+
+def test_waiting_for_the_rate_limit_does_not_count_against_the_timeout(server, monkeypatch):
+    left = []
+    monkeypatch.setattr("time.sleep", lambda seconds: left.append(deadline.left()))
+    OpenAIWrapper(**server.model("m", "Hi", api_rate_limit=1, timeout=60)).create(messages=HELLO)
+    assert left == [float("inf")]

@@ -21,6 +21,7 @@ from tertulia.models.settings import company_of
 from tertulia.models.wrapper import OpenAIWrapper
 
 MAX_CALL_ROUNDS = 20
+"""How many times the agent may run its own functions before it must reply."""
 _ASSISTANT_KEYS = ("assistant_id", "tools", "file_ids", "tool_resources", "check_every_ms")
 _NO_ASSISTANTS = (
     "OpenAI's Assistants API has shut down, so assistant_id cannot be used. Remove it, and give the assistant's "
@@ -34,7 +35,17 @@ _NO_STORE = (
 
 
 class GPTAssistantAgent(ConversableAgent):
-    """A model with OpenAI's code interpreter and file search, which runs its own functions before it replies."""
+    """A model with OpenAI's code interpreter and file search, which runs its own functions before it replies.
+
+    Args:
+        name: The agent's name.
+        instructions: Its system message.
+        llm_config: An OpenAI or Azure model. By default, the default model.
+        assistant_config: `tools` and `tool_resources`, as the Assistants API took them.
+        overwrite_instructions: Ignored, since no assistant is stored on the server.
+        overwrite_tools: Ignored likewise.
+        **kwargs: As for `ConversableAgent`.
+    """
 
     assistant_id = None
 
@@ -121,13 +132,16 @@ class GPTAssistantAgent(ConversableAgent):
 
     @property
     def oai_threads(self) -> dict[Any, list[Json]]:
+        """The messages of the chat with each peer."""
         return self.chat_messages
 
     def pretty_print_thread(self, thread: list[Json]) -> None:
+        """Print the messages of `thread`, one of the values of `oai_threads`."""
         for message in thread:
             IOStream.get_default().print(printable(f"{message.get('name', message['role'])}: {spelled_out(message)}"))
 
     def get_assistant_instructions(self) -> Any:
+        """The system message."""
         return self.system_message
 
     def delete_assistant(self) -> None:

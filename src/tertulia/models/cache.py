@@ -14,13 +14,19 @@ from tertulia._bridge import nonblocking
 from tertulia.errors import ConfigError, require
 from tertulia.messages import Json
 
+__all__ = ["AbstractCache", "Cache", "DiskCache", "InMemoryCache", "RedisCache"]
+
 FORMAT = "v1"
 
 
 class AbstractCache(Protocol):
-    def get(self, key: str, default: Any = None) -> Any: ...
+    """What any object that is passed as `cache` supplies."""
 
-    def set(self, key: str, value: Any) -> None: ...
+    def get(self, key: str, default: Any = None) -> Any:
+        """The value stored under `key`, or else `default`."""
+
+    def set(self, key: str, value: Any) -> None:
+        """Store `value`, which is JSON data, under `key`."""
 
 
 def cache_key(endpoint: str, request: Json) -> str:
@@ -41,18 +47,32 @@ class Cache:
 
     @staticmethod
     def disk(cache_seed: str | int = 42, cache_path_root: str | Path = ".cache") -> "DiskCache":
+        """A cache in files.
+
+        Args:
+            cache_seed: Caches with different seeds share nothing.
+            cache_path_root: The folder that holds a folder for each seed.
+        """
         return DiskCache(cache_seed, cache_path_root)
 
     @staticmethod
     def redis(cache_seed: str | int = 42, redis_url: str = "redis://localhost:6379/0") -> "RedisCache":
+        """A cache in Redis. It needs the extra `redis`.
+
+        Args:
+            cache_seed: Caches with different seeds share nothing.
+            redis_url: The server and its database.
+        """
         return RedisCache(cache_seed, redis_url)
 
     @staticmethod
     def cosmos_db(*args: Any, **kwargs: Any) -> "Cache":
+        """Not supported: it raises an error that names the alternatives."""
         raise ConfigError("Tertulia has no Cosmos DB cache. Use Cache.redis or Cache.disk.")
 
     @nonblocking
     def get(self, key: str, default: Any = None) -> Any:
+        """The value stored under `key`, or else `default`."""
         with suppress(ValueError, FileNotFoundError):  # a damaged answer is asked for again
             if (stored := self._read(key)) is not None:
                 return json.loads(stored)
@@ -60,6 +80,7 @@ class Cache:
 
     @nonblocking
     def set(self, key: str, value: Any) -> None:
+        """Store `value`, which is JSON data, under `key`."""
         self._write(key, json.dumps(value))
 
     def _read(self, key: str) -> str | bytes | None:
@@ -82,6 +103,8 @@ class Cache:
 
 
 class InMemoryCache(Cache):
+    """A cache that lasts as long as this object. No two share anything, whatever their `seed`."""
+
     def __init__(self, seed: str | int = "") -> None:
         self._stored: dict[str, str] = {}
 
@@ -93,13 +116,19 @@ class InMemoryCache(Cache):
 
 
 class DiskCache(Cache):
-    """One file for each answer, so any number of processes can share it."""
+    """One file for each answer, so any number of processes can share it.
+
+    Args:
+        seed: Caches with different seeds share nothing.
+        root: The folder that holds a folder for each seed.
+    """
 
     def __init__(self, seed: str | int, root: str | Path = ".cache") -> None:
         self.folder = Path(root, quote(str(seed), safe=""), f"tertulia-{FORMAT}").absolute()
         secrets.hide(self.folder)  # generated code must neither read answers nor plant them
 
     def clear(self) -> None:
+        """Delete every answer stored under this seed."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _path(self, key: str) -> Path:
@@ -116,15 +145,19 @@ class DiskCache(Cache):
 
 
 class RedisCache(Cache):
+    """A cache in the Redis at `redis_url`. Caches with different values of `seed` share nothing."""
+
     def __init__(self, seed: str | int, redis_url: str) -> None:
         self._prefix = f"tertulia:{FORMAT}:{seed}:"
         self._redis = require("redis", "redis").Redis.from_url(redis_url)
 
     # Without the nonblocking mark: these cross the network.
     def get(self, key: str, default: Any = None) -> Any:
+        """The value stored under `key`, or else `default`."""
         return super().get(key, default)
 
     def set(self, key: str, value: Any) -> None:
+        """Store `value`, which is JSON data, under `key`."""
         super().set(key, value)
 
     def _read(self, key: str) -> bytes | None:

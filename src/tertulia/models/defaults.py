@@ -9,10 +9,15 @@ from tertulia.messages import Json
 from tertulia.models.loaders import config_list_from_json
 from tertulia.models.settings import API_TYPES
 
+__all__ = ["DEFAULT_MODEL", "FAST_MODEL", "model_config"]
+
 FIND_A_MODEL = {"api_type": "auto"}
 """An llm_config with no model of its own."""
 
-DEFAULT_MODEL, FAST_MODEL = "gpt-4", "gpt-3.5-turbo"  # names that classic programs import; no default of ours
+DEFAULT_MODEL = "gpt-4"
+"""A name that classic programs import. It is no default of ours, and OpenAI has retired the model."""
+FAST_MODEL = "gpt-3.5-turbo"
+"""Another such name."""
 
 _BY_KEY = {
     "OPENAI_API_KEY": "openai:gpt-6.1-terra",
@@ -22,12 +27,18 @@ _BY_KEY = {
 
 
 class Choice(NamedTuple):
+    """The default model's entries, and why they were chosen."""
+
     entries: list[Json]
     reason: str
 
 
 def model_config(spec: str | None = None) -> Json:
-    """The llm_config for a spec such as `openai:NAME`, `ollama:NAME` or `local`; with none, for the default model."""
+    """The llm_config for a model.
+
+    Args:
+        spec: `PROVIDER:NAME`, such as `openai:NAME` or `ollama:NAME`, or `local`. By default, the default model.
+    """
     return {"config_list": [_entry(spec)]} if spec else dict(FIND_A_MODEL)
 
 
@@ -42,6 +53,7 @@ def _entry(spec: str) -> Json:
 
 
 def default_model() -> Choice:
+    """For the core: the first model that the environment offers."""
     if spec := os.environ.get("TERTULIA_MODEL", "").strip():
         return Choice([_entry(spec)], "TERTULIA_MODEL is set")
     if os.environ.get("OAI_CONFIG_LIST") or os.path.isfile("OAI_CONFIG_LIST"):

@@ -17,7 +17,6 @@ from tertulia.models.failures import explained
 from tertulia.models.settings import NEVER_SENT, is_free, price_of, with_own_changes
 from tertulia.usage import Usage, rates_for
 
-Call = Caller
 _pace_lock = threading.Lock()
 
 
@@ -57,6 +56,10 @@ class Entry:
             return providers.connect(self.settings)
         except Exception as error:
             raise explained(error, f"{self.label} ({self.model})", self.settings) from None
+
+    @cached_property
+    def _traits(self) -> providers.Traits:
+        return providers.traits_of(self.provider, self.settings)
 
     @property
     def has_price(self) -> bool:
@@ -101,9 +104,8 @@ class Entry:
         return {"response": response, "cached": False}
 
     async def _from_server(self, request: Json, caller: Caller) -> Json:
-        provider, rate = self.provider, self.settings.get("api_rate_limit")
-        traits, pace = providers.traits_of(provider, self.settings), partial(self._pace.keep, rate) if rate else None
-        exchange = Exchange(provider, traits, request, caller, self._room, pace)
+        provider, traits = self.provider, self._traits
+        exchange = Exchange(provider, traits, request, caller, self._room, self._get_ready)
         try:
             response = await exchange.answer()
         except Exception as error:
@@ -114,6 +116,13 @@ class Entry:
         # Outside the handler, so that no unscrubbed error rides along.
         failure.__context__ = None
         raise traits.as_raised(failure) from None
+
+    async def _get_ready(self) -> None:
+        """What comes before an attempt, and does not count against its timeout."""
+        if self._traits.load:
+            await self._traits.load()
+        if rate := self.settings.get("api_rate_limit"):
+            await self._pace.keep(rate)
 
     def _usage(self, response: Json, cached: bool) -> Usage:
         counts = response["usage"]

@@ -55,7 +55,7 @@ class Exchange:
         request: The request as the program made it, with valid messages.
         caller: Who asks.
         room: The characters that are known to fit in the model's window.
-        before_attempt: Awaited before each attempt, to keep to a rate limit.
+        before_attempt: Awaited before each attempt, outside its time limit.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Exchange:
         request: Json,
         caller: Caller,
         room: float,
-        before_attempt: Callable[[], Awaitable[None]] | None,
+        before_attempt: Callable[[], Awaitable[None]],
     ) -> None:
         self.room = room
         self._provider, self._traits, self._caller = provider, traits, caller
@@ -73,8 +73,8 @@ class Exchange:
         self._model: str = request.get("model") or ""
         self._ours = _additions(request, caller, self._traits)
         self._request = request | self._ours
-        if "cache_control" in request and not (request["cache_control"] and self._traits.caches_prompts(self._model)):
-            del self._request["cache_control"]
+        if traits.is_server and not (self._request.get("cache_control") and traits.caches_prompts(self._model)):
+            self._request.pop("cache_control", None)  # it is switched off, or shared with another entry's Claude
         is_reasoning = profiles.reasons(request)
         self._server = (provider.endpoint, self._model, is_reasoning)
         self._quirks = quirks.learned.get(self._server, frozenset()) | self._expected_quirks(is_reasoning)
@@ -91,7 +91,7 @@ class Exchange:
         while True:
             sent = self._build(self._quirks)
             try:
-                response = await retrying(partial(self._attempt, sent.body), self._traits.retries, self._traits.timeout)
+                response = await retrying(partial(self._attempt, sent.body), self._traits, self._before_attempt)
                 break
             except Exception as error:
                 if not self._adapt(error, sent):
@@ -131,8 +131,6 @@ class Exchange:
         return messages, {"model": model, "prefix": prefix.digest()} if prefix else {"model": model}
 
     async def _attempt(self, body: Json) -> Json:
-        if self._before_attempt:
-            await self._before_attempt()
         try:
             is_streamed = body.get("stream") and self._traits.streams
             response = reply.normalised(await (self._stream(body) if is_streamed else self._provider.complete(body)))

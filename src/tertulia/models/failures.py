@@ -149,8 +149,8 @@ def explained(error: Exception, entry: str, settings: Json) -> Exception:
     exported = (value.strip() for name, value in os.environ.items() if _READ_BY_PROVIDERS.fullmatch(name))
     keys = known([*secrets_in(settings), *exported])
     error.args = (_wording(error, entry, redacted(str(error), keys)[:600], settings.get("model") or ""),)
-    if isinstance(error, ProviderError):
-        error.body = redacted(error.body, keys)
+    for attribute in vars(error).keys() & {"body", "message"}:  # a custom client may raise the SDK's errors
+        setattr(error, attribute, redacted(getattr(error, attribute), keys))
     return error
 
 

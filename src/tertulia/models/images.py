@@ -15,6 +15,11 @@ from tertulia.errors import ModelError, require
 from tertulia.messages import Json
 from tertulia.secrets import public_url
 
+__all__ = [
+    "_to_pil", "convert_base64_to_data_uri", "extract_img_paths", "get_image_data", "get_pil_image", "gpt4v_formatter",
+    "pil_to_data_uri",
+]  # fmt: skip
+
 MAX_BYTES = 20 * 2**20
 TAG = re.compile(r"<img\s([^<>]+)>", re.IGNORECASE)
 _SRC = re.compile(r"""(?:^|\s)src\s*=\s*("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE)

@@ -9,8 +9,10 @@ from typing import Any
 from tertulia import secrets
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
+from tertulia.models.settings import with_own_changes
 
 AZURE_API_VERSION = "2024-02-01"
+"""The `api_version` of the Azure entries that `config_list_openai_aoai` makes."""
 _CLASSIC_MODELS = ["gpt-4", "gpt-3.5-turbo"]
 _EXAMPLE = '[{"model": "NAME", "api_key": "KEY"}]'
 
@@ -18,7 +20,13 @@ _EXAMPLE = '[{"model": "NAME", "api_key": "KEY"}]'
 def config_list_from_json(
     env_or_file: str | Path, file_location: str | Path | None = "", filter_dict: Mapping[str, Any] | None = None
 ) -> list[Json]:
-    """Load entries from a variable of that name, which holds JSON or a path, or else from a file of that name."""
+    """Load entries from a variable of that name, which holds JSON or a path, or else from a file of that name.
+
+    Args:
+        env_or_file: The name of the variable or the file.
+        file_location: The folder in which to look for the file.
+        filter_dict: Keep only the entries that match, as in `filter_config`.
+    """
     name = str(env_or_file)
     value = os.environ.get(name, "").strip()
     if _looks_like_json(name):
@@ -65,7 +73,13 @@ def _parse(text: str, source: str) -> list[Json]:
 
 
 def filter_config(config_list: list[Json], filter_dict: Mapping[str, Any] | None, exclude: bool = False) -> list[Json]:
-    """The entries that satisfy every key of the filter or, with `exclude`, none."""
+    """The entries that satisfy every key of the filter or, with `exclude`, none.
+
+    Args:
+        config_list: The entries.
+        filter_dict: For each key of an entry, the value or values to accept. One shared tag is enough for `tags`.
+        exclude: Keep the entries that match no key instead.
+    """
     if not filter_dict:
         return config_list
     return [
@@ -85,7 +99,14 @@ def _overlap(value: Any, allowed: Any) -> bool:
 def get_config_list(
     api_keys: list[str], base_urls: list[str] | None = None, api_type: str | None = None, api_version: str | None = None
 ) -> list[Json]:
-    """One entry for each key that is not blank, with the URL in the same position."""
+    """One entry for each key that is not blank, with the URL in the same position.
+
+    Args:
+        api_keys: The keys.
+        base_urls: One URL for each key.
+        api_type: The provider of all of them.
+        api_version: For Azure.
+    """
     if base_urls is not None and len(base_urls) != len(api_keys):
         raise ConfigError(f"Each key needs one URL, but there are {len(api_keys)} keys and {len(base_urls)} URLs.")
     return [
@@ -108,7 +129,16 @@ def config_list_openai_aoai(
     aoai_api_base_file: str | None = "base_aoai.txt",
     exclude: str | None = None,
 ) -> list[Json]:
-    """Entries for OpenAI and then Azure, from files (or else variables) with one key or URL a line."""
+    """Entries for OpenAI and then Azure, from files (or else variables) with one key or URL a line.
+
+    Args:
+        key_file_path: The folder of the files. With None, only the variables are read.
+        openai_api_key_file: Stands in for `OPENAI_API_KEY`.
+        aoai_api_key_file: Stands in for `AZURE_OPENAI_API_KEY`.
+        openai_api_base_file: Stands in for `OPENAI_API_BASE`.
+        aoai_api_base_file: Stands in for `AZURE_OPENAI_API_BASE`.
+        exclude: "openai" or "aoai", to leave that provider out.
+    """
 
     def lines(variable: str, file: str | None) -> list[str]:
         if key_file_path is not None and file and (path := Path(key_file_path, file)).is_file():
@@ -134,7 +164,16 @@ def config_list_from_models(
     exclude: str | None = None,
     model_list: list[str] | None = None,
 ) -> list[Json]:
-    """`config_list_openai_aoai`, once for each model."""
+    """`config_list_openai_aoai`, once for each model.
+
+    Args:
+        key_file_path: The folder of the files. With None, only the variables are read.
+        openai_api_key_file: Stands in for `OPENAI_API_KEY`.
+        aoai_api_key_file: Stands in for `AZURE_OPENAI_API_KEY`.
+        aoai_api_base_file: Stands in for `AZURE_OPENAI_API_BASE`.
+        exclude: "openai" or "aoai", to leave that provider out.
+        model_list: The models, in order of trial.
+    """
     entries = config_list_openai_aoai(
         key_file_path, openai_api_key_file, aoai_api_key_file, aoai_api_base_file=aoai_api_base_file, exclude=exclude
     )
@@ -151,7 +190,13 @@ def config_list_from_dotenv(
     model_api_key_map: Mapping[str, str | Json] | None = None,
     filter_dict: Mapping[str, Any] | None = None,
 ) -> list[Json]:
-    """Load a `.env` file, then make an entry for each model whose key variable is set."""
+    """Load a `.env` file, then make an entry for each model whose key variable is set.
+
+    Args:
+        dotenv_file_path: The file. By default, the nearest `.env` in or above the current folder.
+        model_api_key_map: For each model, its key's variable, or its settings with that as `api_key_env_var`.
+        filter_dict: Keep only the entries that match, as in `filter_config`.
+    """
     from io import StringIO
 
     import dotenv
@@ -163,8 +208,10 @@ def config_list_from_dotenv(
     wanted: dict[str, str | Json] = {**dict.fromkeys(_CLASSIC_MODELS, "OPENAI_API_KEY"), **(model_api_key_map or {})}
     for model, settings in wanted.items():
         fields = {"api_key_env_var": settings} if isinstance(settings, str) else dict(settings)
-        if key := os.environ.get(fields.pop("api_key_env_var", "OPENAI_API_KEY"), "").strip():
-            entries.append(secrets.masked({"api_key": key, **fields, "model": model}))
+        variable = fields.pop("api_key_env_var", None)
+        if key := os.environ.get(variable or "OPENAI_API_KEY", "").strip():
+            entry = {"api_key": key, **fields} if variable else with_own_changes({"api_key": key}, fields)
+            entries.append(secrets.masked({**entry, "model": model}))
     if not entries and dotenv_file_path and not path.is_file():
         raise FileNotFoundError(f"There is no file {path.absolute()}, and none of the key variables is set.")
     return filter_config(entries, filter_dict)

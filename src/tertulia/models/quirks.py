@@ -39,7 +39,7 @@ def _names_in_text(request: Json) -> Json:
 
 def _alternating(request: Json) -> Json:
     has_tools = "tools" in request or "functions" in request
-    return {**request, "messages": turns.alternating(request["messages"], has_tools)}
+    return {**request, "messages": turns.alternating(request["messages"], has_tools, request.get("model") or "")}
 
 
 def _no_system_role(request: Json) -> Json:
@@ -144,7 +144,7 @@ QUIRKS = {
         r"reasoning_content.{0,60}(passed back|missing)|missing .?reasoning_content",
         _each_message(_with_reasoning_field),
     ),
-    "no_reasoning": Quirk(r"reasoning(?![_.]effort)|thinking|extra_content", _NO_REASONING),
+    "no_reasoning": Quirk(r"reasoning(?![_.]effort)|thinking|extra_content|\bblocks\b", _NO_REASONING),
     "no_system": Quirk(r"(system|developer).{0,30}(not|un).?(supported|enabled)|not support .?system", _no_system_role),
     "alternating": Quirk(
         r"alternat|consecutive|successive|(last|first|unexpected) (role|message)|must be.{0,30} user", _alternating

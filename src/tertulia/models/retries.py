@@ -9,25 +9,27 @@ from typing import TypeVar
 from tertulia import _bridge
 from tertulia.models import deadline
 from tertulia.models.failures import asked_delay, is_transient
+from tertulia.models.providers import Traits
 
 T = TypeVar("T")
 _LONGEST_PAUSE = 60  # seconds; where a server asks for more, the next entry is the better bet
 
 
-async def retrying(attempt: Callable[[], Awaitable[T]], retries: int, timeout: float | None) -> T:
+async def retrying(attempt: Callable[[], Awaitable[T]], traits: Traits, get_ready: Callable[[], Awaitable[None]]) -> T:
     """Make an attempt, and more after failures that may pass, while the deadline leaves room.
 
     Args:
         attempt: Sends the request and reads the whole answer.
-        retries: How many attempts may follow the first.
-        timeout: The seconds for each attempt, from its start to the answer's last byte.
+        traits: How many attempts may follow the first, and the seconds for each, up to the answer's last byte.
+        get_ready: Awaited before each attempt's time starts.
     """
     tried = 0
     while True:
+        await get_ready()
         try:
-            return await _in_time(attempt, timeout)
+            return await _in_time(attempt, traits.timeout)
         except Exception as error:
-            if tried >= retries or not is_transient(error):
+            if tried >= traits.retries or not is_transient(error):
                 raise
             pause = asked_delay(error)
             if pause is None:

@@ -13,6 +13,7 @@ API_TYPES = (
     "openai", "azure", "responses", "anthropic", "google", "gemini", "bedrock", "mistral", "together", "groq", "cohere",
     "cerebras", "ollama", "local",
 )  # fmt: skip
+"""The providers that an entry's `api_type` may name."""
 
 CONNECTION_KEYS = frozenset({
     "api_key", "base_url", "organization", "project", "timeout", "max_retries", "default_headers", "default_query",

@@ -51,8 +51,9 @@ def with_own_turns_answered(messages: list[Json]) -> list[Json]:
     return answered
 
 
-def alternating(messages: list[Json], has_tools: bool) -> list[Json]:
+def alternating(messages: list[Json], has_tools: bool, model: str) -> list[Json]:
     """One system message at most, then the user and the model by turns. With no tools on offer, calls become text."""
+    takes_text_after_results = "claude" in model
     turns: list[Json] = []
     for message in without_name_fields(messages):
         role = message["role"]
@@ -66,7 +67,7 @@ def alternating(messages: list[Json], has_tools: bool) -> list[Json]:
             message = {**reasoning.stripped(message), "content": content}
         elif role == "assistant" and before == "system":
             turns.append({"role": "user", "content": "Begin."})
-        elif role == "user" and before in ("tool", "function"):
+        elif role == "user" and before in ("tool", "function") and not takes_text_after_results:
             turns.append({"role": "assistant", "content": "Noted."})
         turns.append(message)
     if not turns or turns[-1]["role"] in ("assistant", "system"):

@@ -1,7 +1,7 @@
 """Providers only translate. Retries, fallback, repair, caching and cost are written once, above them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
@@ -41,6 +41,7 @@ class Traits(NamedTuple):
     is_openai: bool = False  # or Azure: it reads `name`, and has the Responses API
     api: str = ""  # tells apart two APIs at one endpoint
     caches_prompts: Callable[[str], bool] = lambda model: False  # whether it takes `cache_control` for this model
+    load: Callable[[], Awaitable[object]] | None = None  # slow work before a first call, such as importing an SDK
     as_raised: Callable[[Exception], Exception] = lambda error: error  # the exception that programs catch
 
     @classmethod

@@ -60,7 +60,7 @@ class VendorProvider:
     """A subclass supplies `_new_client`, `_complete` and `_stream`."""
 
     def __init__(self, name: str, link: Link) -> None:
-        self.link, self.traits = link, Traits.of_server(link.settings)
+        self.link, self.traits = link, Traits.of_server(link.settings)._replace(load=self._client)
         self.endpoint = public_url(link.url) if link.url else name
         cloud = {key: link.settings.get(key) for key in (*CLOUD_KEYS, "client_name")}
         same = [name, link.key, link.url, link.timeout, link.headers, cloud]
