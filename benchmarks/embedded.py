@@ -78,21 +78,22 @@ def measure(side, *settings):
     return writing, reading, load, sum(process.memory_info().rss for process in processes) / 1e9
 
 
-def compare(model=MODEL, runs="2"):
+def compare(model=MODEL, runs="3"):
     from tertulia.models.local import engine, server, weights
 
     settings = [model, str(weights.locate(model)[1]), str(engine.FIRST_WINDOW), str(server.thread_count())]
     results = {"tertulia": [], "llama.cpp": []}
     for _ in range(int(runs)):  # Taking turns spreads other load on the machine over both.
         for side, figures in results.items():
-            output = subprocess.check_output([sys.executable, __file__, "--side", side, *settings], text=True)
-            figures.append(json.loads(output.splitlines()[-1]))
+            run = subprocess.run([sys.executable, __file__, "--side", side, *settings], capture_output=True, text=True)
+            assert run.returncode == 0, run.stderr
+            figures.append(json.loads(run.stdout.splitlines()[-1]))
     print(
         f"{model}, {settings[-1]} threads, median of {runs}\n\n| | Tertulia | llama.cpp | Ratio |\n|---|---:|---:|---:|"
     )
     for index, row in enumerate(ROWS):
         ours, theirs = (statistics.median(run[index] for run in figures) for figures in results.values())
-        print(f"| {row} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |")
+        print(f"| {row} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |")
 
 
 if __name__ == "__main__":

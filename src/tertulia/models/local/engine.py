@@ -63,7 +63,7 @@ class Model:
         abilities = self._server.ask("/props")["chat_template_caps"]
         self.is_small: bool = facts["n_params"] < 1e9
         self.knows_tools: bool = abilities["supports_tools"] and abilities["supports_tool_calls"]
-        bytes_per_token = max(self._server.memory() - facts["size"], 1) / FIRST_WINDOW
+        bytes_per_token = facts["n_params"] / facts["n_embd"] / 3  # at most, for a transformer of the usual shape
         self.window: int = min(facts["n_ctx_train"], FIRST_WINDOW + int(0.75 * free_memory() / bytes_per_token))
 
     def _start(self, window: int) -> Server:

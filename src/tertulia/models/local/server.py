@@ -38,7 +38,7 @@ _SETTINGS = {
     "verbosity": 1,  # errors alone
 }
 # Threads that spin for long as they wait are many times slower beside a busy process.
-_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
+_ENVIRONMENT = {"GOMP_SPINCOUNT": "10000"}
 _MOST_CACHED = 2**31  # bytes, for the prompts of chats that are between turns
 
 
@@ -76,10 +76,6 @@ class Server:
     def is_running(self) -> bool:
         """Whether the process is still there."""
         return self._process.poll() is None
-
-    def memory(self) -> int:
-        """The bytes that the process holds."""
-        return psutil.Process(self._process.pid).memory_info().rss
 
     def ask(self, path: str, body: Json | None = None) -> Json:
         """Return the JSON answer to a POST of `body`, or without one to a GET."""
@@ -131,8 +127,8 @@ def _launch(log: IO[bytes]) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("launch.py"))]
     environment = {**_ENVIRONMENT, **os.environ}
     pipe = subprocess.PIPE
-    # In a session of its own, it outlives a Ctrl-C that the program handles.
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment, start_new_session=True)
+    # In a process group of its own, it outlives a Ctrl-C that the program handles.
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment, process_group=0)
 
 
 def _kill(process: subprocess.Popen[bytes], parent: int) -> None:
