@@ -223,10 +223,14 @@ def test_reply_reads_the_same_however_it_is_split(label, value, size):
     words = reply.without_label(in_pieces(f"{label}Ann is <b>{value}", size), ["Ann", "Anna"])
     assert "".join(delta["content"] for delta in words) == f"Ann is <b>{value}"
     arguments = {"text": f"{value}</tool_call><tool_call>"}
-    (delta,) = reply.with_call_parsed(
-        in_pieces(f"<tool_call>{json.dumps({'name': 'f', 'arguments': arguments})}", size)
-    )
-    assert json.loads(delta["tool_calls"][0]["function"]["arguments"]) == arguments
+    call = json.dumps({"name": "note", "arguments": arguments})
+    *words, last = reply.with_call_parsed(in_pieces(f"An a <to b.<tool_call>{call}", size), is_json=False)
+    assert "".join(delta["content"] for delta in words) == "An a <to b."
+    assert json.loads(last["tool_calls"][0]["function"]["arguments"]) == arguments
+    for text, is_json in [(call, True), ("1 <t 2 <", False)]:
+        assert (
+            "".join(each["content"] for each in reply.with_call_parsed(in_pieces(text, size), is_json=is_json)) == text
+        )
 
 
 def test_overflow_gives_the_sizes():

@@ -40,7 +40,7 @@ def stream(request: Json, on_chunk: Callable[[Json], None]) -> None:
         seed = {"seed": body["seed"] + index} if isinstance(body.get("seed"), int) else {}
         with closing(model.write(body | seed)) as chunks:
             choice = _Choice(chunks)
-            for delta in choice.deltas(request, has_grammar="grammar" in body):
+            for delta in choice.deltas(request, body):
                 on_chunk(head | {"choices": [{"index": index, "delta": delta, "finish_reason": None}]})
         on_chunk(head | {"choices": [{"index": index, "delta": {}, "finish_reason": choice.finish_reason}]})
         usages.append(choice.usage)
@@ -57,8 +57,10 @@ class _Choice:
         self.finish_reason: str | None = None
         self.usage: Json = {}
 
-    def deltas(self, request: Json, *, has_grammar: bool) -> Iterator[Json]:
-        deltas = reply.with_call_parsed(self._as_sent()) if has_grammar else self._as_sent()
+    def deltas(self, request: Json, body: Json) -> Iterator[Json]:
+        deltas = self._as_sent()
+        if "grammar" in body:
+            deltas = reply.with_call_parsed(deltas, is_json=body.get("reasoning_format") == "none")
         if speakers := prompt.speakers(request):
             deltas = reply.without_label(deltas, speakers)
         if not request.get("tools"):

@@ -6,16 +6,20 @@ from typing import Any
 from tertulia.errors import ModelError, require
 from tertulia.messages import Json
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
-"""The tags that many open models have seen around a call."""
+OPEN = "<tool_call>"
+"""The tag that many open models have seen before a call."""
 
 
 def for_reply(functions: list[Json], schema: Json | None, *, forced: bool) -> str:
     """Allow one call to any of `functions` or, unless that is `forced`, an answer: JSON for a `schema`, else words."""
-    choices = [_call(function) for function in functions]
-    if not forced:
-        choices.append(r"/[^<\s](.|\n)*/" if schema is None else _json(schema, ",", ":"))
-    grammar = "%llguidance {}\nstart: " + "\n | ".join(choices)
+    tag, call = json.dumps(OPEN), f"({' | '.join(map(_call, functions))})"
+    if forced:
+        start = f"{tag} {call}"
+    elif schema is None:
+        start = f"words | opening {call}\nwords: TEXT\nopening[lazy]: TEXT {tag}\nTEXT: /(.|\\n)*/"
+    else:
+        start = _json(schema, ",", ":") + (f" | {tag} {call}" if functions else "")
+    grammar = f"%llguidance {{}}\nstart: {start}"
     # llama.cpp would ignore a grammar that does not compile, and let the model write anything.
     if fault := require("llguidance", "local").LLMatcher.validate_grammar(grammar):
         cause = fault.splitlines()[0].partition(": ")[2]
@@ -24,7 +28,7 @@ def for_reply(functions: list[Json], schema: Json | None, *, forced: bool) -> st
 
 
 def _call(function: Json) -> str:
-    opening = f'{OPEN}{{"name": {json.dumps(function["name"])}, "arguments": '
+    opening = f'{{"name": {json.dumps(function["name"])}, "arguments": '
     arguments = _json({"type": "object", **(function.get("parameters") or {"properties": {}})}, ", ", ": ")
     return f'{json.dumps(opening)} {arguments} "}}"'
 

@@ -37,12 +37,14 @@ def translate(request: Json, *, knows_tools: bool, is_small: bool) -> Json:
         body["parallel_tool_calls"] = bool(request.get("tools")) and request.get("parallel_tool_calls") is not False
     elif functions or schema:
         # llama.cpp's own rules let a model pad JSON with blank lines, and talk on before a forced call.
-        body |= {"grammar": grammar.for_reply(functions, schema, forced=forced), "reasoning_format": "none"}
+        body["grammar"] = grammar.for_reply(functions, schema, forced=forced)
         messages = _with_instructions(messages, functions, schema)
     elif is_small and speakers(request) and request["messages"][-1].get("name"):
         messages.append(turns.user("What do you say to that?"))  # Or it takes the speeches for a text to copy-edit.
 
-    if not (forced or schema):
+    if forced or schema:
+        body["reasoning_format"] = "none"  # Under a template that opens with <think>, all would count as thinking.
+    else:
         stop = request.get("stop") or []
         others_lines = [f"\n{name}:" for name in speakers(request)]
         body["stop"] = [*filter(None, [stop] if isinstance(stop, str) else stop), *others_lines]

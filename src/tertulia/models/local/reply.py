@@ -12,28 +12,47 @@ from tertulia.models.local.grammar import OPEN
 def without_label(deltas: Iterator[Json], speakers: list[str]) -> Iterator[Json]:
     """Drop a `Name:` with which the model, imitating the others' messages, opens its own."""
     labels = [f"{name}:" for name in speakers]
-    opening, rest = _opening(deltas, labels)
+    opening = ""
+    for delta in deltas:
+        yield from _all_but_text(delta)
+        opening = (opening + delta.get("content", "")).lstrip()
+        if not any(label.startswith(opening.rstrip()) for label in labels):
+            break
     label = next(filter(opening.startswith, labels), "")
-    if text := opening.removeprefix(label).lstrip():
-        yield {"content": text}
-    yield from rest
+    yield from _text(opening.removeprefix(label).lstrip())
+    yield from deltas
 
 
-def with_call_parsed(deltas: Iterator[Json]) -> Iterator[Json]:
-    """Turn a call that was written under our grammar into `tool_calls`. Other replies pass as they come."""
-    opening, rest = _opening(deltas, [OPEN])
-    if not opening.startswith(OPEN[0]):  # The grammar lets only a call open so.
-        yield from chain([{"content": opening}] if opening else [], rest)
-        return
-    text = opening + "".join(delta.get("content") or "" for delta in rest)
+def with_call_parsed(deltas: Iterator[Json], *, is_json: bool) -> Iterator[Json]:
+    """Turn a call that was written under our grammar into `tool_calls`. A reply that `is_json` may quote the tag."""
+    held = ""
+    for delta in deltas:
+        yield from _all_but_text(delta)
+        held += delta.get("content", "")
+        if is_json and held and not held.startswith("<"):
+            yield from chain(_text(held), deltas)
+            return
+        words, tag, call = held.partition(OPEN)
+        if tag:
+            yield from _text(words.rstrip())
+            yield from _call(call + "".join(delta.get("content", "") for delta in deltas))
+            return
+        # Hold back what may turn out to be the start of the tag.
+        words, bracket, rest = held.rpartition("<")
+        cut = len(words) if bracket and OPEN.startswith(bracket + rest) else len(held)
+        yield from _text(held[:cut])
+        held = held[cut:]
+    yield from _text("" if is_json else held)
+
+
+def _call(text: str) -> Iterator[Json]:
     try:
-        call = json.loads(text.removeprefix(OPEN))
+        call = json.loads(text)
     except ValueError:  # cut short by max_tokens
         return
     function = {"name": call["name"], "arguments": json.dumps(call["arguments"], ensure_ascii=False)}
-    yield {
-        "tool_calls": [{"index": 0, "id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}]
-    }
+    call_id = f"call_{uuid.uuid4().hex[:24]}"
+    yield {"tool_calls": [{"index": 0, "id": call_id, "type": "function", "function": function}]}
 
 
 def with_function_call(deltas: Iterator[Json]) -> Iterator[Json]:
@@ -42,16 +61,10 @@ def with_function_call(deltas: Iterator[Json]) -> Iterator[Json]:
         yield {"function_call": delta["tool_calls"][0]["function"]} if delta.get("tool_calls") else delta
 
 
-def _opening(deltas: Iterator[Json], markers: list[str]) -> tuple[str, Iterator[Json]]:
-    """Read text until it shows whether the reply opens with one of `markers`. Return it and the other deltas."""
-    text = ""
-    passed = []
-    for delta in deltas:
-        if not delta.get("content"):
-            passed.append(delta)
-            continue
-        text = (text + delta["content"]).lstrip()
-        passed += [others] if (others := {key: delta[key] for key in delta.keys() - {"content"}}) else []
-        if text and not any(marker.startswith(text.rstrip()) for marker in markers):
-            break
-    return text, chain(passed, deltas)
+def _text(text: str) -> list[Json]:
+    return [{"content": text}] if text else []
+
+
+def _all_but_text(delta: Json) -> list[Json]:
+    others = {key: value for key, value in delta.items() if key != "content"}
+    return [others] if others else []

@@ -43,9 +43,16 @@ def lesson(functions: list[Json]) -> list[Json]:
         parameters = (function.get("parameters") or {}).get("properties", {})
         lines.append(f"{name}({', '.join(parameters)}): {purpose}")
         call = json.dumps({"name": name, "arguments": dict.fromkeys(parameters, "...")})
-        examples += [user(purpose), {"role": "assistant", "content": OPEN + call}]
-    greeting = [user("Good morning!"), {"role": "assistant", "content": "Good morning! How can I help?"}]
-    return [{"role": "system", "content": "\n".join(lines)}, *greeting, *(examples * 3)[:6]]  # Fewer teach too little.
+        examples += _exchange(purpose, OPEN + call)
+    lines.append("When none of them fits, answer in words.")
+    greeting = _exchange("Good morning!", "Good morning! How can I help?")
+    question = _exchange("How many legs has a spider?", "A spider has eight legs.")
+    # With fewer than three calls to imitate, a model rarely makes one.
+    return [{"role": "system", "content": "\n".join(lines)}, *greeting, *question, *(examples * 3)[:6]]
+
+
+def _exchange(asked: str, answered: str) -> list[Json]:
+    return [user(asked), {"role": "assistant", "content": answered}]
 
 
 def user(text: str) -> Json:
