@@ -119,3 +119,13 @@ def test_an_overflow_loses_old_turns_and_keeps_the_task(real, call):
 def test_one_message_that_is_too_long_fails_and_is_not_cut_in_silence(real, call):
     with pytest.raises(Exception, match="too long"):
         call(agent(real, "assistant").generate_reply, [said(FILLER * 1000 + FRANCE)])
+
+
+def test_a_chat_goes_on_after_a_call_that_was_cut_off(real):
+    function = {"name": "weather", "arguments": '{"city": "Par'}
+    history = [
+        said("What is the weather in Paris?"),
+        {"role": "assistant", "content": None, "tool_calls": [{"id": "1", "type": "function", "function": function}]},
+        {"role": "tool", "tool_call_id": "1", "content": "Not run: the call was cut off."},
+    ]
+    assert agent(real, "assistant", max_tokens=4).generate_reply(history)

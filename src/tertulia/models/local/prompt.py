@@ -48,7 +48,7 @@ def translate(request: Json, *, knows_tools: bool, is_small: bool) -> Json:
         stop = request.get("stop") or []
         others_lines = [f"\n{name}:" for name in speakers(request)]
         body["stop"] = [*filter(None, [stop] if isinstance(stop, str) else stop), *others_lines]
-    body["messages"] = alternating(messages, has_tools=True)  # Many templates insist on that.
+    body["messages"] = alternating(messages, has_tools=True, model="")  # Many templates insist on that.
     return body | _sampling(request, exact=bool(functions or schema), is_small=is_small)
 
 
