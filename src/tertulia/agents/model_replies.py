@@ -50,7 +50,7 @@ class ModelMixin(BaseAgent):
         request = {"messages": [*system, *messages], **cache_setting(self)}
         if instruction.tools:
             request["tools"] = [*((self.llm_config or {}).get("tools") or ()), *instruction.tools]
-        if any("context" in message for message in messages):
+        if "context" in set().union(*messages):
             request["messages"] = [filled_in(self, message) for message in request["messages"]]
             request |= {"context": messages[-1].get("context"), "allow_format_str_template": False}
         caller = Caller(

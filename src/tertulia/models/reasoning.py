@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
 
-from tertulia.messages import Json, calls_in, origin_of, parts_of, spelled_out
+from tertulia.messages import Json, Message, calls_in, origin_of, parts_of, spelled_out
 
 FIELDS = (
     "think",  # what stood between <think> tags
@@ -39,7 +39,10 @@ class ThinkTags:
     def add(self, piece: str) -> str:
         """Take the next piece, and give the text that is now known to be said."""
         if "<" not in piece and not self._held:
-            return self._take(piece)
+            if self._is_thinking or self._skips_space or not piece:
+                return self._take(piece)
+            self.said.append(piece)
+            return piece
         text, shown, start = self._held + piece, "", 0
         for tag in _TAG.finditer(text):
             shown += self._take(text[start : tag.start()])
@@ -163,6 +166,8 @@ class Prefix:
 
 def restored(messages: list[Json], agent: str | None, model: str, prefix: Prefix | None) -> list[Json]:
     """The messages, each with the reasoning that this agent and model put into it, if that still applies."""
+    if prefix is None and Message not in map(type, messages):  # `wire` leaves an origin only where it has reasoning
+        return messages
     sent = []
     for message in messages:
         kept = None if type(message) is dict else origin_of(message).reasoning

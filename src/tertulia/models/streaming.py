@@ -32,12 +32,12 @@ class Assembly:
         self._is_done = False
 
     def add(self, chunk: Json) -> None:
-        if chunk.get("error"):
+        if chunk.get("usage") or "id" not in self._whole:  # the chunks between only repeat the first one's head
+            self._whole |= {key: chunk[key] for key in _HEAD if chunk.get(key)}
+        if "error" in chunk and chunk["error"]:
             raise error_in(chunk)
         if chunk is DONE:
             self._is_done = True
-        if chunk.get("usage") or not self._whole.get("id"):  # the chunks between only repeat the first one's head
-            self._whole |= {key: chunk[key] for key in _HEAD if chunk.get(key)}
         for piece in chunk.get("choices") or ():
             try:
                 index = piece.get("index") or 0
@@ -79,11 +79,12 @@ class _Choice:
 
     def add(self, piece: Json) -> str:
         """Take this choice's part of a chunk, and give the text that may now be shown."""
-        if piece.get("error"):
+        if "error" in piece and piece["error"]:
             raise error_in(piece)
-        self.finish_reason = piece.get("finish_reason") or self.finish_reason
-        if logprobs := piece.get("logprobs"):
-            self._logprobs += logprobs.get("content") or ()
+        if piece.get("finish_reason"):
+            self.finish_reason = piece["finish_reason"]
+        if piece.get("logprobs"):
+            self._logprobs += piece["logprobs"].get("content") or ()
         if "delta" not in piece and "text" in piece:  # the completions API
             text = piece["text"]
         else:

@@ -1,11 +1,13 @@
 """Rewrites of a request's messages, for servers that refuse or mishandle the usual form."""
 
 from itertools import pairwise
+from operator import itemgetter
 
 from tertulia.messages import Json, calls_in, parts_of, spelled_out, text_of
 from tertulia.models import reasoning
 
 GO_ON = "Go on."
+_role_of = itemgetter("role")
 
 
 def _joined(first: str | list[Json], second: str | list[Json], gap: str) -> str | list[Json]:
@@ -15,14 +17,18 @@ def _joined(first: str | list[Json], second: str | list[Json], gap: str) -> str 
 
 
 def _labelled(message: Json) -> Json:
-    # Labelling the model's own turns would teach it to write labels.
-    if message["role"] != "user" or "name" not in message or text_of(message).startswith(f"{message['name']}:"):
+    if message["role"] != "user" or "name" not in message:  # labels on its own turns would teach a model to write them
         return message
-    return {**message, "content": _joined(f"{message['name']}:", message["content"], " ")}
+    label, content = f"{message['name']}:", message["content"]
+    if type(content) is str:
+        return message if content.startswith(label) else {**message, "content": f"{label} {content}"}
+    return message if text_of(message).startswith(label) else {**message, "content": _joined(label, content, " ")}
 
 
 def with_speakers_named(messages: list[Json]) -> list[Json]:
     """Where several others speak, each of their turns begins with the name, since most servers discard `name`."""
+    if list(map(_role_of, messages)).count("user") < 2:
+        return messages
     speakers = {message["name"] for message in messages if message["role"] == "user" and "name" in message}
     return [_labelled(message) for message in messages] if len(speakers) > 1 else messages
 
@@ -40,7 +46,7 @@ def with_own_turns_answered(messages: list[Json]) -> list[Json]:
 
     The line that ended one request stands in the next too, so what the model has read stays as it was.
     """
-    roles = [message["role"] for message in messages]
+    roles = list(map(_role_of, messages))
     if roles[-1] != "assistant" and ("assistant", "assistant") not in pairwise(roles):
         return messages
     answered = []

@@ -1,8 +1,8 @@
 """Turns a history into messages that a strict server accepts. The history itself is left alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from tertulia.messages import Json, Message, safe_name, text_of
+from tertulia.messages import Json, Message, Origin, safe_name, text_of
 
 NUDGE = "Go on, or say TERMINATE if the task is finished."
 _SILENCE = "(no reply)"
@@ -11,56 +11,75 @@ _OURS = (
     "context", "tool_responses", "override_role", "tool_call_id", "tool_calls", "function_call", "think",
     "thinking_parts",
 )  # fmt: skip
+_NO_ORIGIN = Origin()
 _SIMPLE = frozenset({"content", "role", "name"})
 
 
 def valid_messages(messages: Iterable[Json]) -> list[Json]:
-    """Each call is followed by its result, names are safe, and no turn is blank."""
+    """Each call is followed by its result, names are safe, and no turn is blank.
+
+    The whole history passes through here for each request, so the usual shapes of message take the shortest way.
+    """
     sent: list[Json] = []
     awaited: dict[str | None, list[Json]] = {}  # each call's result has a place straight after the call
     stand_in = None  # for the result of an old-style call
     for message in _unpacked(messages):
-        role = message.get("role")
+        role, content = message.get("role"), message.get("content")
         if role == "tool":
             if places := awaited.get(message.get("tool_call_id")):
-                text = message.get("content")
-                places.pop(0)["content"] = (text if type(text) is str else text_of(message)) or "(no output)"
+                places.pop(0)["content"] = (content if type(content) is str else text_of(message)) or "(no output)"
             else:
                 sent.append({"role": "user", "content": f"Result of an earlier call: {text_of(message)}"})
             continue
-        if role == "function" and sent and sent[-1] is stand_in:
-            sent.pop()
-        calls, content = message.get("tool_calls"), message.get("content")
-        # Nearly every message has one of two shapes, and the whole history passes through here for each request.
-        if calls and len(message) == 3 and role == "assistant" and content is None and "content" in message:
-            sent.append({**message})
-        elif len(message) == 3 and role and type(content) is str and content.strip() and message.get("name"):
-            sent.append({"content": content, "role": role, "name": safe_name(message["name"])})
+        calls = message.get("tool_calls")
+        if calls and content is None and role == "assistant" and len(message) == 3 and "content" in message:
+            clean = {**message}
+        elif type(content) is str and len(message) == 3 and role and content.strip() and message.get("name"):
+            clean = {"content": content, "role": role, "name": safe_name(message["name"])}
         else:
-            sent.append(_cleaned(message))
-        origin = getattr(message, "origin", None)
-        if origin and origin.reasoning and role == "assistant":
-            sent[-1] = Message.of(sent[-1], origin)
+            clean = _cleaned(message)
+        if role == "user" and not calls:
+            sent.append(clean)
+            continue
+        if stand_in and role == "function" and sent[-1] is stand_in:
+            sent.pop()
+        origin = getattr(message, "origin", _NO_ORIGIN)
+        sent.append(Message.of(clean, origin) if origin.reasoning and role == "assistant" else clean)
         if calls:
-            places_by_id: dict[str | None, list[Json]] = {}
-            outcomes = iter((origin and origin.outcomes) or ())
-            for call in calls:
-                sent.append({"role": "tool", "tool_call_id": call.get("id"), "content": next(outcomes, _NO_RESULT)})
-                places_by_id.setdefault(call.get("id"), []).append(sent[-1])
-            awaited |= places_by_id  # some servers use one id again in every turn
-        elif origin and origin.outcomes and message.get("function_call"):
-            name = safe_name(message["function_call"].get("name") or "unnamed")
+            results = [{"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT} for call in calls]
+            sent += results
+            awaited |= _by_id(results, origin.outcomes)  # some servers use one id again in every turn
+        elif origin.outcomes and "function_call" in clean:
+            name = safe_name(clean["function_call"].get("name") or "unnamed")
             sent.append(stand_in := {"role": "function", "name": name, "content": origin.outcomes[-1]})
     return sent or [{"role": "user", "content": NUDGE}]
 
 
-def _unpacked(messages: Iterable[Json]) -> Iterator[Json]:
+def _by_id(results: list[Json], outcomes: list[str] | None) -> dict[str | None, list[Json]]:
+    """The places for a turn's results. Until a result fills one, it holds what is known of its call."""
+    if outcomes:
+        for result, outcome in zip(results, outcomes, strict=False):
+            result["content"] = outcome
+    if len(results) == 1:
+        return {results[0]["tool_call_id"]: results}
+    places: dict[str | None, list[Json]] = {}
+    for result in results:
+        places.setdefault(result["tool_call_id"], []).append(result)
+    return places
+
+
+def _unpacked(messages: Iterable[Json]) -> list[Json]:
+    """Each result as a message of its own, and no empty system message."""
+    unpacked = []
     for message in messages:
-        results, role = message.get("tool_responses"), message.get("role")
-        for result in results or ():
-            yield result if "role" in result else {"role": "tool", **result}
-        if not (results and role == "tool") and (role != "system" or message.get("content")):
-            yield message
+        if results := message.get("tool_responses"):
+            for result in results:
+                unpacked.append(result if "role" in result else {"role": "tool", **result})
+            if message.get("role") == "tool":
+                continue
+        if message.get("role") != "system" or message.get("content"):
+            unpacked.append(message)
+    return unpacked
 
 
 def _cleaned(message: Json) -> Json:
