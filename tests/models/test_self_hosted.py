@@ -4,9 +4,10 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import openai
 import pytest
 from providers.wires import Chat, Ollama
-from support import hearing, proxy, said, streamed_or_not
+from support import Refuse, hearing, proxy, said, streamed_or_not
 
 from tertulia import AssistantAgent, GroupChat, GroupChatManager, OpenAIWrapper, events
 from tertulia.errors import ContextOverflow
@@ -85,7 +86,16 @@ def test_a_task_longer_than_the_window_says_what_to_set(cutting, call):
     client = OpenAIWrapper(model="m", api_type="ollama", base_url=cutting.url)
     with pytest.raises(ContextOverflow, match=f"window is {WINDOW}.*num_ctx"):
         call(client.create, messages=[{"content": "word " * 2000}])
+    with pytest.raises(openai.BadRequestError, match="num_ctx"):
+        call(client.create, messages=[{"content": "123456789 " * 80}])
     assert cutting.read == []
+
+
+def test_a_model_that_ollama_lacks_says_how_to_get_it(server, call):
+    with pytest.raises(openai.NotFoundError, match="ollama pull m"):
+        call(
+            OpenAIWrapper(**server.model("m", Refuse(404, "model 'm' not found"))).create, messages=[{"content": "Hi"}]
+        )
 
 
 def test_the_window_is_asked_for_once(cutting, call):

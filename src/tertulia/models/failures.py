@@ -160,7 +160,7 @@ def _wording(error: Exception, entry: str, said: str, model: str) -> str:
         advice = _UNTRUSTED if "certificate" in said.lower() else "Check base_url, and that the server is running."
         return f"{entry} could not be reached: {said.rstrip('.')}. {advice}"
     if isinstance(error, ContextOverflow) or share_that_fits(error):
-        return f"{entry}: {_TOO_LONG} ({said})"
+        return f"{entry}: {_TOO_LONG} ({said}) {own_advice}".rstrip()
     if not status:
         return f"{entry}: {said}"
     advice = own_advice or retired.advice(model, status, said) or _ADVICE.get(status, "")

@@ -34,7 +34,7 @@ class Assembly:
     def add(self, chunk: Json) -> None:
         if chunk.get("usage") or "id" not in self._whole:  # the chunks between only repeat the first one's head
             self._whole |= {key: chunk[key] for key in _HEAD if chunk.get(key)}
-        if "error" in chunk and chunk["error"]:
+        if chunk.get("error"):
             raise error_in(chunk)
         if chunk is DONE:
             self._is_done = True
@@ -79,7 +79,7 @@ class _Choice:
 
     def add(self, piece: Json) -> str:
         """Take this choice's part of a chunk, and give the text that may now be shown."""
-        if "error" in piece and piece["error"]:
+        if piece.get("error"):
             raise error_in(piece)
         if piece.get("finish_reason"):
             self.finish_reason = piece["finish_reason"]

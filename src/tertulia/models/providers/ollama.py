@@ -6,6 +6,7 @@ OpenAI-compatible API.
 """
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,11 +16,13 @@ from tertulia.errors import ContextOverflow, ModelError
 from tertulia.messages import Json
 from tertulia.models import estimates, images
 from tertulia.models.failures import ProviderError
+from tertulia.models.overflow import share_that_fits
 from tertulia.models.providers import OnChunk, http, ollama_api, shapes, with_own_key
 from tertulia.models.providers.openai_api import OpenAICompatible
 from tertulia.models.settings import company_of
 
 _PORT = 11434
+_LARGER_WINDOW = "Give the entry a larger num_ctx, or the server a larger OLLAMA_CONTEXT_LENGTH."
 _OLD_WINDOW = 2048  # of versions that do not report it
 _WINDOW_SECONDS = 60  # how long an answer is trusted; the server may be restarted with another
 _ESTIMATE_ERROR = 3  # some vocabularies take a token for each digit
@@ -57,6 +60,20 @@ class MaybeOllama(OpenAICompatible):
         return self._says_ollama or self.endpoint in recognised
 
     async def complete(self, request: Json) -> Json:
+        try:
+            return await self._complete(request)
+        except ProviderError as error:
+            self._advise(error, request)
+            raise
+
+    async def stream(self, request: Json, on_chunk: OnChunk) -> None:
+        try:
+            await self._stream(request, on_chunk)
+        except ProviderError as error:
+            self._advise(error, request)
+            raise
+
+    async def _complete(self, request: Json) -> Json:
         if not self._is_ollama:
             response = await super().complete(request)
             if not (self._recognises(response) and await self._needs_own_api(request)):
@@ -66,7 +83,7 @@ class MaybeOllama(OpenAICompatible):
                 return ollama_api.completion(await http.fetch(await self._own("chat"), await self._own_body(request)))
         return await super().complete(request)
 
-    async def stream(self, request: Json, on_chunk: OnChunk) -> None:
+    async def _stream(self, request: Json, on_chunk: OnChunk) -> None:
         if not self._is_ollama:
             try:
                 return await super().stream(request, self._watching(on_chunk))
@@ -77,6 +94,12 @@ class MaybeOllama(OpenAICompatible):
                 events = ollama_api.Events(on_chunk)
                 return await http.stream(await self._own("chat"), await self._own_body(request), events.add)
         return await super().stream(request, on_chunk)
+
+    def _advise(self, error: ProviderError, request: Json) -> None:
+        if error.status_code == 404 and re.match(r"model .+ not found", str(error)):  # Ollama's wording
+            error.advice = f"Check model, or run: ollama pull {request['model']}"
+        elif self._is_ollama and share_that_fits(error):
+            error.advice = _LARGER_WINDOW
 
     def _recognises(self, answer: object) -> bool:
         is_ollamas = isinstance(answer, dict) and answer.get("system_fingerprint") == "fp_ollama"
@@ -110,8 +133,8 @@ class MaybeOllama(OpenAICompatible):
         needed = estimates.request_tokens(request)
         room = window - min(request.get("max_tokens") or window, window // 8)
         if needed > room:
-            advice = "Give the entry a larger num_ctx, or the server a larger OLLAMA_CONTEXT_LENGTH."
-            raise ContextOverflow(f"about {needed} tokens, and Ollama's window is {window}. {advice}", room, needed)
+            sizes = f"about {needed} tokens, and Ollama's window is {window}"
+            raise ContextOverflow(f"{sizes}. {_LARGER_WINDOW}", room, needed)
         return has_options or (needed * _ESTIMATE_ERROR > window and request.get("n") in (None, 1))
 
     @contextmanager
