@@ -32,7 +32,7 @@ def method(target: object, name: str) -> Callable[..., Awaitable[Any]]:
     """As `through`, for a method whose name is only known at run time."""
     blocking, awaitable = getattr(target, name, None), getattr(target, f"a_{name}", None)
     if _is_ours(blocking, target) and _is_ours(awaitable, target):
-        return cast(Callable[..., Awaitable[Any]], awaitable) if is_async() else partial(_call_now, blocking)
+        return cast("Callable[..., Awaitable[Any]]", awaitable) if is_async() else partial(_call_now, blocking)
     return partial(call, overridden(target, name) or getattr(target, name))
 
 
