@@ -27,7 +27,7 @@ def sh(code):
 
 
 def echo(request):
-    return request["messages"][-1]["content"].partition("Code output:")[2].strip()
+    return request["messages"][-1]["content"].partition("Code output:")[2].strip().partition("\n\n")[0]
 
 
 def coder(config, *tools):
