@@ -72,7 +72,7 @@ def test_in_the_debate_both_sides_speak_and_nobody_twice_running(server, tertuli
     names = [message["name"] for message in answer["transcript"]]
     assert set(names) == {"user", "moderator", "proponent", "opponent"} and names[1] == names[-1] == "moderator"
     assert all(one != other for one, other in pairwise(names))
-    assert all(request["max_tokens"] for request in server.requests if "response_format" not in request)
+    assert not any("max_tokens" in request for request in server.requests)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ class Journal:
         self._running: set[str] = set()
         self._held_up: set[str] = set()  # running effects that wait for a person
         self._numbers, self._times_met = count(), Counter[str]()
-        self._task = asyncio.current_task() if _bridge.is_async() else None
+        self.main_task: asyncio.Task[Any] | None = None  # an effect in any other task is in a branch
         self._redo_until([0])
 
     async def __call__(self, effect: effects.Effect, work: effects.Work[Any]) -> Any:
@@ -102,7 +102,7 @@ class Journal:
     def _describe(self, effect: effects.Effect) -> Json:
         outer = _enclosing.get()
         scope, top = (outer[-1]["inside"], f"{outer[-1]['place']}.") if outer else ("", "")
-        is_other_task = _bridge.is_async() and self._task is not None and asyncio.current_task() is not self._task
+        is_other_task = _bridge.is_async() and asyncio.current_task() is not self.main_task
         in_branch = is_other_task or "." in effect.key.removeprefix(top) or bool(outer and outer[-1]["in_branch"])
         entry: Json = entry_for(effect, scope, in_branch) | {"turn": self._attempt.turn, "order": self._now()}
         if effect.kind in ("tool", "code"):

@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tertulia import _bridge, effects, events
@@ -74,7 +75,8 @@ class Turn:
         try:
             with self._attached():
                 async with self._time_limit() as clock:
-                    answer = await self._answer(team, log.show if publish or watcher.show else None, watcher.budget)
+                    talk = partial(self._answer, team, log.show if publish or watcher.show else None, watcher.budget)
+                    answer = await (_bridge.as_async(talk) if _needs_a_loop(team) else talk())
         except BaseException as error:  # even a team's sys.exit() ends its turn, not the server
             return await self._interrupted(error, is_late=bool(clock and clock.expired()))
         finally:
@@ -99,6 +101,7 @@ class Turn:
 
     async def _answer(self, team: Team, show: Any, budget: Budget | None) -> Answer:
         attempt, journal = self._attempt, self._journal
+        journal.main_task = asyncio.current_task() if _bridge.is_async() else None
         attached = [name for name, turn in self._workspace.manifest.uploads.items() if turn == attempt.opened]
         attached += attempt.caller.get("attached", ())
         try:
@@ -262,6 +265,16 @@ class Turn:
         entries["reopened"] = {"kind": "reopened", "order": [0], "turn": attempt.turn, "state": patch, "logged": logged}
         notice = "The team has taken another path than the one on record, so it goes on from the messages so far."
         await attempt.reopen(text or ("Go on." if attempt.checkpoint else attempt.opening), entries, notice)
+
+
+def _needs_a_loop(team: Team) -> bool:
+    """A team with async reply functions works when it is served, so it must work for a sync caller too."""
+    try:
+        for agent in () if _bridge.is_async() else team.agents:
+            agent.refuse_async_replies()
+    except RuntimeError:
+        return True
+    return False
 
 
 def _why_no_reply(error: BaseException) -> str:
