@@ -16,6 +16,7 @@ _OTHER_APIS = {
     "experimental": "AG2's experimental agents and tools are left out.",
     "agents": "AG2's experimental agents and tools are left out.",
 }
+_NOT_STARRED = ("Conversation", "TurnAnswer")  # they would load the store
 _ALSO_STARRED = ("Completion", "ChatCompletion", "agentchat", "oai", "runtime_logging")  # not `io`: it hides Python's
 
 
@@ -70,7 +71,8 @@ class _Paths(MetaPathFinder, Loader):
     def _names(self, path: str) -> list[str]:
         sources = [import_module(source) for source in self._table[path][:1]]
         names = [name for source in sources for name in getattr(source, "__all__", vars(source))]
-        public = [n for n in names if n[0] != "_" and not isinstance(getattr(sources[0], n), ModuleType)]
+        names = [name for name in names if name[0] != "_" and name not in _NOT_STARRED]
+        public = [name for name in names if not isinstance(getattr(sources[0], name), ModuleType)]
         return [*public, *_ALSO_STARRED] if path == self._root else public
 
 
