@@ -38,7 +38,8 @@ def translate(request: Json, *, knows_tools: bool, is_small: bool) -> Json:
     elif functions or schema:
         # llama.cpp's own rules let a model pad JSON with blank lines, and talk on before a forced call.
         body["grammar"] = grammar.for_reply(functions, schema, forced=forced)
-        messages = _with_instructions(messages, functions, schema)
+        lesson = turns.lesson(functions, is_small=is_small) if functions else []
+        messages = _with_instructions(messages, lesson, schema)
     elif is_small and speakers(request) and request["messages"][-1].get("name"):
         messages.append(turns.user("What do you say to that?"))  # Or it takes the speeches for a text to copy-edit.
 
@@ -58,9 +59,9 @@ def speakers(request: Json) -> list[str]:
     return sorted(filter(None, names)) if len(names) > 1 else []
 
 
-def _with_instructions(messages: list[Json], functions: list[Json], schema: Json | None) -> list[Json]:
+def _with_instructions(messages: list[Json], lesson: list[Json], schema: Json | None) -> list[Json]:
     opening = next((index for index, message in enumerate(messages) if message["role"] != "system"), len(messages))
-    result = [*messages[:opening], *(turns.lesson(functions) if functions else []), *messages[opening:]]
+    result = [*messages[:opening], *lesson, *messages[opening:]]
     if schema and not _is_listed_choice(schema, messages):
         result.append(turns.user(f"Answer in JSON with this schema: {json.dumps(schema, ensure_ascii=False)}"))
     return result

@@ -34,8 +34,8 @@ def calls_as_text(messages: list[Json]) -> list[Json]:
     return told
 
 
-def lesson(functions: list[Json]) -> list[Json]:
-    """Present functions to a model by example, which a small one follows better than instructions."""
+def lesson(functions: list[Json], *, is_small: bool) -> list[Json]:
+    """Present functions to a model by example, which it follows better than instructions."""
     lines = ["You can call these functions:"]
     examples = []
     for function in functions:
@@ -44,11 +44,12 @@ def lesson(functions: list[Json]) -> list[Json]:
         lines.append(f"{name}({', '.join(parameters)}): {purpose}")
         call = json.dumps({"name": name, "arguments": dict.fromkeys(parameters, "...")})
         examples += _exchange(purpose, OPEN + call)
-    lines.append("When none of them fits, answer in words.")
-    greeting = _exchange("Good morning!", "Good morning! How can I help?")
-    question = _exchange("How many legs has a spider?", "A spider has eight legs.")
+    in_words = _exchange("Good morning!", "Good morning! How can I help?")
+    if not is_small:  # A larger model is too eager to call, and a small one would be put off altogether.
+        lines.append("When none of them fits, answer in words.")
+        in_words += _exchange("How many legs has a spider?", "A spider has eight legs.")
     # With fewer than three calls to imitate, a model rarely makes one.
-    return [{"role": "system", "content": "\n".join(lines)}, *greeting, *question, *(examples * 3)[:6]]
+    return [{"role": "system", "content": "\n".join(lines)}, *in_words, *(examples * 3)[:6]]
 
 
 def _exchange(asked: str, answered: str) -> list[Json]:

@@ -7,6 +7,8 @@ from tertulia.models.providers import OnChunk
 
 
 class Embedded:
+    """The provider for `api_type` `local`."""
+
     endpoint = "this machine"
 
     async def complete(self, request: Json) -> Json:
@@ -18,4 +20,5 @@ class Embedded:
 
 
 def connect(settings: Json) -> Embedded:
+    """Return the provider. It needs none of an entry's `settings`: each request names its model."""
     return Embedded()
