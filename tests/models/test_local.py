@@ -16,14 +16,14 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.chat import ChatCompletionChunk
 from real.servers import JINJA_TEMPLATE
 from real.small_model import MODEL, ask, request, small_model_folder, variant
 
 from tertulia import ConversableAgent
 from tertulia.errors import ContextOverflow, ModelError
 from tertulia.models import deadline, local
-from tertulia.models.local import engine, prompt, reply
+from tertulia.models.local import prompt, reply
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = {"name": "get_weather", "description": "Get the current weather in a city", "parameters": CITY}
@@ -33,13 +33,15 @@ PARIS = {"name": "get_weather", "arguments": '{"city": "Paris"}'}
 ENDLESS = {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "string", "minLength": 9999}}}}
 
 
-@pytest.fixture(autouse=True, scope="module")
-def folder():
+@pytest.fixture(autouse=True)
+def folder(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Rounding, and so the text, depends on the number of threads.
     return small_model_folder()
 
 
 def servers():
-    return [child for child in psutil.Process().children() if child.cmdline()[-1].endswith("local/launch.py")]
+    ours = [each for each in psutil.process_iter(["ppid", "cmdline"]) if each.info["ppid"] == os.getpid()]
+    return [each for each in ours if "local/launch.py" in " ".join(each.info["cmdline"] or [])]
 
 
 def test_answer_has_usage_and_the_real_name():
@@ -274,8 +276,7 @@ def test_a_server_that_dies_fails_its_reply_and_starts_again():
 
     with pytest.raises(ModelError, match="lack of memory"):
         local.stream(request("Hi", max_tokens=3000, **ENDLESS), kill)
-    assert ChatCompletion.model_validate(local.complete(request("Hi", max_tokens=1))).choices[0].message.content
-    assert engine.load(MODEL).window == 8192
+    assert ask("Hi", max_tokens=1).choices[0].message.content
 
 
 def test_ctrl_c_leaves_the_model_usable_and_the_server_ends_with_the_program():

@@ -27,6 +27,7 @@ CONTINUATION = " Wednesday, Thursday, Friday, Saturday, Sunday, and the rest of 
 def folder(monkeypatch, tmp_path_factory):
     """SmolLM2's safetensors. What a test converts stays out of the developer's cache."""
     found = small_model_folder()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path_factory.mktemp("assets")))
     return found
 

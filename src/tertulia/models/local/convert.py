@@ -9,6 +9,7 @@ from typing import Any
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Format
 from numpy.typing import NDArray
 
 from tertulia.errors import ModelError
@@ -17,7 +18,6 @@ from tertulia.models.local import vocabulary
 from tertulia.models.local.folders import ARCHITECTURES, read_json, weight_files
 
 Floats = NDArray[np.float32]
-Format = gguf.GGMLQuantizationType
 
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}  # numpy has no bfloat16
 _VALUES_AT_ONCE = 2**17  # few enough to stay in the processor's cache

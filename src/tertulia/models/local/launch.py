@@ -13,7 +13,7 @@ import sys
 def main() -> None:
     settings = json.loads(sys.stdin.readline())
     sys.path[:] = settings.pop("sys_path")
-    import xllamacpp
+    import xllamacpp  # type: ignore[import-untyped]
 
     parent = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What llama.cpp prints belongs in its log.

@@ -10,7 +10,7 @@ from tertulia.models.local.grammar import OPEN
 def normalized(message: Json) -> Json:
     """A message with plain text for content, and with an old-style function call or result as a tool's."""
     role = {"developer": "system", "function": "tool"}.get(message["role"], message["role"])
-    result = {"role": role, "content": _text(message.get("content"))}
+    result: Json = {"role": role, "content": _text(message.get("content"))}
     if message.get("function_call"):
         result["tool_calls"] = [{"id": "call", "type": "function", "function": message["function_call"]}]
     elif message.get("tool_calls"):
