@@ -65,6 +65,8 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         **kwargs: As for `UserProxyAgent`.
     """
 
+    opens_attachments = True
+
     def __init__(
         self,
         name: str = "RetrieveChatAgent",

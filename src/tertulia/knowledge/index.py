@@ -2,19 +2,23 @@
 
 import os
 import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from tertulia import _bridge, events
+from tertulia import _bridge, events, session
 from tertulia.errors import ConfigError
 from tertulia.knowledge import readers, sources
 from tertulia.knowledge.chunks import Chunker
 from tertulia.knowledge.embedder import DEFAULT, FORMER_DEFAULT, Embedder, is_former_default, name_of
 from tertulia.knowledge.progress import Progress
 from tertulia.knowledge.sqlite import SqliteStore, open_store
-from tertulia.knowledge.store import EMBEDDER, Hits, Store
+from tertulia.knowledge.store import EMBEDDER, Hit, Hits, Store
 from tertulia.knowledge.updates import IndexState, Report, Update, digest
 from tertulia.tools import idempotent
 
@@ -25,7 +29,8 @@ Docs = str | os.PathLike[str] | Collection[str | os.PathLike[str]]
 
 _READING = 2  # goes up when readers or chunking change, so that files are read again
 
-_states: dict[object, IndexState] = {}
+_states: dict[str, IndexState] = {}  # for users' own stores, by the index's settings
+_file_states: weakref.WeakKeyDictionary[SqliteStore, IndexState] = weakref.WeakKeyDictionary()
 _bridge.after_fork(_states.clear)
 
 
@@ -43,6 +48,8 @@ class DocumentIndex:
         by_line: Make a chunk of each line.
         split: Your own function from a text to its chunks, which are kept as they are.
         reread: Read every file once more in this process, even if it has not changed.
+        attachments: In a conversation, also search the documents that the user has attached to it. They are never
+            put in `store`. `DocumentIndex([])` searches only those.
     """
 
     def __init__(
@@ -58,13 +65,15 @@ class DocumentIndex:
         by_line: bool = False,
         split: Callable[[str], list[str]] | None = None,
         reread: bool = False,
+        attachments: bool = True,
     ) -> None:
         if chunk_tokens is not None and chunk_tokens < 8:
             raise ConfigError(f"A chunk needs room for at least 8 tokens, not {chunk_tokens}.")
         self.docs = None if docs is None else sources.locations(docs)
         self.embedder = embedder if isinstance(embedder, Embedder) else Embedder(embedder)
         self._types = None if types is None else sources.extensions(types)
-        self._recursive, self._reread, self._name = recursive, reread, name
+        self._recursive, self._reread, self._stem = recursive, reread, re.sub(r"[^\w-]", "_", name)
+        self._searches_attachments, self._given_embedder = attachments, self.embedder
         self._embeds = True  # a classic vector database does that itself
         self._folder: Path | None = None
         self._path: Path | None = None
@@ -101,7 +110,14 @@ class DocumentIndex:
         """
         if limit < 1:
             raise ValueError(f"The number of results must be at least 1, not {limit}.")
-        return self._search(query.encode(errors="replace").decode(), limit, containing)
+        query = query.encode(errors="replace").decode()
+        current = session.active() if self._searches_attachments else None
+        found = []
+        if current and sources.attached(current.attachments):
+            found.append(_AttachmentIndex(current, self._given_embedder).search(query, limit, containing))
+        if self._has_own_documents(in_conversation=current is not None, has_attachments=bool(found)):
+            found.append(self._search(query, limit, containing))
+        return _in_turns(found, limit)
 
     async def a_search(self, query: str, limit: int = 5, containing: str = "") -> Hits:
         """The async form of `search`."""
@@ -139,16 +155,25 @@ class DocumentIndex:
 
         return search_documents
 
+    def _has_own_documents(self, in_conversation: bool, has_attachments: bool) -> bool:
+        """Where there is nothing else to search either, this says yes, so that the search raises its error."""
+        if self.docs is None and self._folder and has_attachments:
+            return any(self._folder.glob(f"{self._stem}.*.db"))
+        return self.docs != [] or not in_conversation
+
     def _search(self, query: str, limit: int, containing: str) -> Hits:
         progress, store, pending = Progress(), self.store, 0
-        self._read_documents(progress)
+        report = self._read_documents(progress)
         if isinstance(store, SqliteStore):
             self._state().backlog.prepare(store, self.embedder, progress, query, containing)
             pending = store.pending_count()
-        hits = Hits(store.search(query, self.embedder.embed([query])[0], limit, containing), pending)
-        if hits.partial:
+        if pending:
             events.emit(events.Notice(f"Results are partial: {pending:,} chunks can so far be found by keyword only."))
-        return hits
+        hits = store.search(query, self.embedder.embed([query])[0], limit, containing)
+        return Hits(hits, pending, self._notes(hits, report))
+
+    def _notes(self, hits: list[Hit], report: Report) -> list[str]:
+        return []
 
     def _read_documents(self, progress: Progress) -> Report:
         store, state = self.store, self._state()
@@ -158,10 +183,13 @@ class DocumentIndex:
             update = Update(store, self.embedder, self._chunker, self._recipe(), self._reread, state, progress)
             if self._embeds:
                 update.check_embedder(has_documents=self.docs is not None)
-            if self.docs is not None:
-                update.read(sources.find(self.docs, self._types, self._recursive))
-                update.check_not_empty(self.docs)
+            self._read_into(update)
             return update.report
+
+    def _read_into(self, update: Update) -> None:
+        if self.docs is not None:
+            update.read(sources.find(self.docs, self._types, self._recursive))
+            update.check_not_empty(self.docs)
 
     def _keep_former_default(self, store: Store) -> None:
         """A user's store cannot list its chunks, so without the documents its vectors have to stay."""
@@ -169,7 +197,9 @@ class DocumentIndex:
             self.embedder = Embedder(FORMER_DEFAULT)
 
     def _state(self) -> IndexState:
-        return _states.setdefault(self._path or self._key(self.embedder.name), IndexState())
+        if isinstance(store := self.store, SqliteStore):
+            return _file_states.setdefault(store, IndexState())
+        return _states.setdefault(self._key(self.embedder.name), IndexState())
 
     def _recipe(self) -> str:
         size, by_line, split = self._chunker.size, self._chunker.by_line, self._chunker.split
@@ -183,7 +213,7 @@ class DocumentIndex:
         return digest(self.docs, self._types, self._recursive, size, by_line, split and name_of(split), embedder_name)
 
     def _find_file(self, folder: Path) -> Path:
-        stem = re.sub(r"[^\w-]", "_", self._name)
+        stem = self._stem
         if self.docs is None:
             if found := sorted(folder.glob(f"{stem}.*.db"), key=os.path.getmtime):
                 return found[-1]
@@ -194,6 +224,32 @@ class DocumentIndex:
             with suppress(FileNotFoundError):  # another process came first
                 former.rename(path)
         return path
+
+
+class _AttachmentIndex(DocumentIndex):
+    """One conversation's attachments, indexed in a folder that is that conversation's alone and is erased with it."""
+
+    def __init__(self, conversation: session.Session, embedder: Embedder) -> None:
+        if conversation.cache_folder is None:
+            conversation.cache_folder = Path(tempfile.mkdtemp(prefix="tertulia-"))
+            weakref.finalize(conversation, shutil.rmtree, conversation.cache_folder, ignore_errors=True)
+        super().__init__([], store=conversation.cache_folder, name="attachments", embedder=embedder, attachments=False)
+        self._files = conversation.attachments
+
+    def _read_into(self, update: Update) -> None:
+        update.read(sources.attached(self._files))
+
+    def _notes(self, hits: list[Hit], report: Report) -> list[str]:
+        """A model should not take an attachment for one of the team's own documents, or miss a skipped one."""
+        names = ", ".join(dict.fromkeys(hit.source for hit in hits))
+        notes = [f"The attached file {name} was not searched: it {why}." for name, why in report.skipped.items()]
+        return [f"The user attached {names}.", *notes] if names else notes
+
+
+def _in_turns(found: list[Hits], limit: int) -> Hits:
+    """Keyword scores from two indexes cannot be compared, so each gives a passage in turn."""
+    merged = [hit for hit in chain(*zip_longest(*found)) if hit is not None]
+    return Hits(merged[:limit], sum(hits.pending for hits in found), chain(*(hits.notes for hits in found)))
 
 
 def _is_version_1(path: Path) -> bool:

@@ -19,20 +19,29 @@ _WINDOW = 800  # characters that an embedder reads well
 
 
 class Memory(NamedTuple):
+    """Something that an agent has been taught."""
+
     id: str
-    kind: str  # "fact", "preference", "advice" or "recipe"
-    topic: str  # the question or the task that it helps with
+    kind: str
+    """One of "fact", "preference", "advice" and "recipe"."""
+    topic: str
+    """The question or the task that it helps with."""
     text: str
 
     @classmethod
     def of(cls, kind: str, topic: str, text: str) -> "Memory":
-        """The same lesson gets the same id, so it is kept once; so does a newer recipe for the same task."""
+        """For the core: the same lesson gets the same id, and so does a newer recipe for the same task."""
         essence = " ".join((topic if kind == "recipe" else text).casefold().split())
         return cls(hashlib.sha256(essence.encode(errors="replace")).hexdigest()[:12], kind, topic, text)
 
 
 class MemoStore:
-    """Its calls block. A distance is classic AutoGen's: 0 for the same meaning, about 2 for an unrelated one."""
+    """A `Teachability`'s memories. A distance is 0 for the same meaning, and about 2 for an unrelated one.
+
+    Args:
+        folder: Holds `memories.db`, unless the session has a shelf for its user's records.
+        embedder: Makes the vectors.
+    """
 
     def __init__(self, folder: str | os.PathLike[str], embedder: Embedder) -> None:
         self._path, self._embedder = Path(folder).expanduser().resolve() / "memories.db", embedder
@@ -52,10 +61,11 @@ class MemoStore:
         return [(Memory(id, r["kind"], r["topic"], r["text"]), r) for id, r in oldest_first]
 
     def memories(self) -> list[Memory]:
+        """All of them, oldest first."""
         return [memory for memory, _ in self._records()]
 
     def change(self, add: Iterable[Memory] = (), drop: Iterable[str] = ()) -> None:
-        """Adds before it drops, so a crash between the two loses nothing. Doing it twice does no harm."""
+        """For the core: adds before it drops, so a crash between the two loses nothing. It can be repeated."""
         (shelf, collection), add = self._place(), list(add)
         for memory in add:
             shelf.put(collection, memory.id, self._record(memory, time.time()))
@@ -90,15 +100,19 @@ class MemoStore:
     # Classic AutoGen's names
 
     def add_input_output_pair(self, input_text: str, output_text: str) -> None:
+        """Remember `output_text` as a fact that answers `input_text`."""
         self.change([Memory.of("fact", input_text, output_text)])
 
     def get_related_memos(self, query_text: str, n_results: int, threshold: float) -> list[tuple[str, str, float]]:
+        """The topic, text and distance of up to `n_results` memories nearer to `query_text` than `threshold`."""
         nearest = self.nearest(query_text)[:n_results]
         return [(memory.topic, memory.text, distance) for memory, distance in nearest if distance < threshold]
 
     def list_memos(self) -> None:
+        """Print every memory."""
         for memory in self.memories():
             IOStream.get_default().print(printable(f"{memory.id} {memory.kind} ({memory.topic}): {memory.text}"))
 
     def reset_db(self) -> None:
+        """Forget everything."""
         self.change(drop=[memory.id for memory in self.memories()])

@@ -3,14 +3,14 @@
 import hashlib
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tertulia import secrets
 from tertulia.knowledge.readers import MOST_BYTES, SAVE_AS, TEXT_FORMATS, Part, Unreadable, read
-from tertulia.sandbox.folders import SECRET
+from tertulia.sandbox.folders import SECRET, open_file
 
 _NOT_DOCUMENTS = {"node_modules", "__pycache__", "site-packages"}
 _OFFICE, _OPEN = "application/vnd.openxmlformats-officedocument", "application/vnd.oasis.opendocument"
@@ -33,6 +33,7 @@ class Source(NamedTuple):
     location: str
     stamp: str = ""  # changes when the file does; a URL's is known only once it is fetched
     problem: str = ""
+    work_folder: Path | None = None  # of an attachment, which code may have replaced with a link
 
 
 def is_url(location: object) -> bool:
@@ -49,6 +50,11 @@ def locations(docs: object) -> list[str]:
 
 def extension_of(name: str) -> str:
     return os.path.splitext(name)[1][1:].lower()
+
+
+def is_document(name: str) -> bool:
+    extension = extension_of(name)
+    return not extension or extension in TEXT_FORMATS or extension in SAVE_AS
 
 
 def extensions(types: Iterable[str]) -> list[str]:
@@ -69,6 +75,15 @@ def find(docs: Sequence[str], types: Collection[str] | None = None, recursive: b
                 name = os.fsencode(path.removeprefix(base)).decode(errors="replace")
                 found.append(Source(name, path, problem=problem) if problem else _stamped(name, path))
     return {source.name: source for source in found}
+
+
+def attached(files: Mapping[str, Path]) -> dict[str, Source]:
+    """The documents among a conversation's attachments, each of which lies in the work folder under its name."""
+    return {
+        name: _stamped(name, str(path))._replace(work_folder=path.parents[name.count("/")])
+        for name, path in files.items()
+        if is_document(name)
+    }
 
 
 def _url_name(url: str) -> str:
@@ -99,8 +114,7 @@ def _files(root: str, real_root: str, types: Collection[str] | None, recursive: 
             elif os.path.isdir(real) if is_link else entry.is_dir():
                 folders += [(entry.path, real)] if recursive and not is_link else []
             elif types is None:
-                is_document = not extension or extension in TEXT_FORMATS or extension in SAVE_AS
-                yield entry.path, real, "" if is_document else OTHER_TYPE
+                yield entry.path, real, "" if is_document(entry.name) else OTHER_TYPE
             elif extension in types:
                 yield entry.path, real, ""
 
@@ -126,7 +140,8 @@ def load(source: Source) -> list[Part]:
     if is_url(source.location):
         return _fetch(source.location)
     try:
-        return read(Path(source.location).read_bytes(), extension_of(source.location))
+        with open_file(source.work_folder, source.name) if source.work_folder else open(source.location, "rb") as file:
+            return read(file.read(), extension_of(source.location))
     except OSError as error:
         raise Unreadable(f"cannot be opened ({error.strerror})") from error
 

@@ -88,7 +88,8 @@ class SqliteStore:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if not self.path.exists():
             self.path.touch(0o600)
-        secrets.hide(self.path)
+        if secrets.hidden_paths().isdisjoint(self.path.parents):  # a server has an index for each conversation
+            secrets.hide(self.path)
         db = sqlite3.connect(self.path, timeout=60, isolation_level=None, check_same_thread=False)
         db.create_function("terms_of", 1, keywords.terms, deterministic=True)
         db.execute("PRAGMA secure_delete = ON")  # what is forgotten leaves the file too

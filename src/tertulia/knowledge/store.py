@@ -71,11 +71,12 @@ class Hits(list[Hit]):
     Args:
         hits: The passages.
         pending: How many chunks had no vector yet, and so could be found by keyword only.
+        notes: Sentences about the attachments that were searched, or could not be.
     """
 
-    def __init__(self, hits: Iterable[Hit] = (), pending: int = 0) -> None:
+    def __init__(self, hits: Iterable[Hit] = (), pending: int = 0, notes: Iterable[str] = ()) -> None:
         super().__init__(hits)
-        self.pending = pending
+        self.pending, self.notes = pending, list(notes)
 
     @property
     def partial(self) -> bool:
@@ -85,7 +86,7 @@ class Hits(list[Hit]):
     @property
     def caveats(self) -> list[str]:
         """What a model should be told beside the passages."""
-        return [_PARTIAL] if self.partial else []
+        return [*self.notes, _PARTIAL] if self.partial else self.notes
 
 
 @runtime_checkable

@@ -31,7 +31,17 @@ _EXAMPLES = {
 
 
 class Teachability(AgentCapability):
-    """Keeps facts, preferences, advice and code that worked. While served, they are on the user's own shelf."""
+    """Keeps facts, preferences, advice and code that worked. While served, each user has memories of their own.
+
+    Args:
+        verbosity: 1 reports what is learned, recalled and forgotten.
+        reset_db: Forget everything first. Ignored while served.
+        path_to_db_dir: The folder of `memories.db`. While served, it only tells one set of memories from another.
+        recall_threshold: The greatest distance that is recalled: 0 is the same meaning, and about 2 is unrelated.
+        max_num_retrievals: The most memories in one request.
+        llm_config: The model that learns. By default, the agent's own.
+        embedder: As for `DocumentIndex`.
+    """
 
     def __init__(
         self,
@@ -52,19 +62,28 @@ class Teachability(AgentCapability):
             self.memo_store.reset_db()
 
     def add_to_agent(self, agent: Any) -> None:
+        """Make `agent` learn from people's messages, and recall before each reply."""
         if self._client is None and agent.client is None:
             raise ConfigError(f"Learning needs a model. Give {agent.name} or Teachability an llm_config.")
         # First, so that it sees the history before any transform shortens it.
-        agent.hook_lists["process_all_messages_before_reply"].insert(0, _MemoryHook(self, agent).before_reply)
+        agent.hook_lists["process_all_messages_before_reply"].insert(
+            0, _MemoryHook(self, agent, self._client or agent.client, self._studied).before_reply
+        )
         if isinstance(agent.system_message, str):
             agent.update_system_message(f"{agent.system_message}\n{_ABILITY}".lstrip())
 
     def memories(self) -> list[Memory]:
-        """Oldest first."""
+        """All that is remembered, oldest first."""
         return self.memo_store.memories()
 
     def remember(self, text: str, *, kind: str = "fact", topic: str = "") -> Memory:
-        """Keep this as it is, with no model call."""
+        """Keep this as it is, with no model call.
+
+        Args:
+            text: What to remember.
+            kind: "fact", "preference" or "advice".
+            topic: The question or the kind of task that it helps with.
+        """
         if kind not in lessons.KINDS or not text.strip():
             raise ValueError(f"A memory needs some text, and a kind out of {', '.join(lessons.KINDS)}.")
         self.memo_store.change([memory := Memory.of(kind, topic, text)])
@@ -81,8 +100,8 @@ class Teachability(AgentCapability):
         """Add a few pieces of general advice, so that a demonstration has something to choose among."""
         self.memo_store.change(Memory.of("advice", topic, text) for topic, text in _EXAMPLES.items())
 
-    def _candidates(self, text: str) -> Json:
-        """What to show the agent, and what the text might contradict. Preferences apply whatever the subject."""
+    def candidates(self, text: str) -> Json:
+        """For the core: what to show the agent, and what the text might contradict. Preferences apply to any subject."""
         nearest = self.memo_store.nearest(text)
         preferences = [memory for memory, _ in nearest if memory.kind == "preference"]
         close = [memory for memory, distance in nearest if distance < self.recall_threshold]
@@ -96,9 +115,8 @@ class Teachability(AgentCapability):
 class _MemoryHook:
     """One agent's use of a `Teachability`."""
 
-    def __init__(self, teachability: Teachability, agent: Any) -> None:
-        self._owner, self._agent = teachability, agent
-        self._client: OpenAIWrapper = teachability._client or agent.client
+    def __init__(self, teachability: Teachability, agent: Any, client: OpenAIWrapper, studied: deque[Origin]) -> None:
+        self._owner, self._agent, self._client, self._studied = teachability, agent, client, studied
 
     @_bridge.callback
     async def before_reply(self, messages: list[Json]) -> list[Json]:
@@ -116,12 +134,10 @@ class _MemoryHook:
             (i for i, m in enumerate(messages) if m.get("role") == "assistant" and not calls_in(m)), default=-1
         )
         news = [(origin_of(messages[i]), text) for i, text in taught if i > spoke_at]
-        news = [
-            (origin, text) for origin, text in news if origin not in self._owner._studied and lessons.may_teach(text)
-        ]
+        news = [(origin, text) for origin, text in news if origin not in self._studied and lessons.may_teach(text)]
         recalled = found["recalled"]
         if news:
-            self._owner._studied.extend(origin for origin, _ in news)
+            self._studied.extend(origin for origin, _ in news)
             text, said = "\n\n".join(text for _, text in news), text_of(messages[spoke_at]) if spoke_at >= 0 else ""
             known = (found if text == task and not last else await self._recall(text))["compared"]
             outdated = await self._learn(text, said, known)
@@ -137,7 +153,7 @@ class _MemoryHook:
         return result
 
     async def _recall(self, text: str) -> dict[str, list[Memory]]:
-        found = await self._perform("recall", {"text": text}, lambda: self._owner._candidates(text))
+        found = await self._perform("recall", {"text": text}, lambda: self._owner.candidates(text))
         return {key: [Memory(*row) for row in rows] for key, rows in found.items()}
 
     async def _learn(self, text: str, said_before: str, known: list[Memory]) -> list[str]:

@@ -11,7 +11,7 @@ from tertulia.knowledge.readers import mail, markup, notebooks, office, pdf, she
 from tertulia.knowledge.readers.ocr import has_ocr
 from tertulia.knowledge.readers.parts import MOST_BYTES, Part, Unreadable, decoded
 
-__all__ = ["MOST_BYTES", "SAVE_AS", "TEXT_FORMATS", "Part", "Unreadable", "has_ocr", "read"]
+__all__ = ["MOST_BYTES", "SAVE_AS", "TEXT_FORMATS", "Part", "Unreadable", "has_ocr", "is_plain_text", "read"]
 
 _PROSE = ["txt", "text", "md", "markdown", "mdx", "qmd", "rst", "adoc", "org", "tex"]
 _CODE = re.findall(
@@ -55,6 +55,11 @@ def read(data: bytes, extension: str, charset: str | None = None) -> list[Part]:
     except Exception as error:  # each parser has errors of its own
         raise Unreadable(f"cannot be read as {extension.upper() or 'text'} ({error})") from error
     return [part._replace(text=_tidy(part.text)) for part in parts]
+
+
+def is_plain_text(extension: str) -> bool:
+    """Whether such a file makes sense as it is."""
+    return extension not in (*_READERS, *_HTML, *SAVE_AS)
 
 
 def _check_container(data: bytes, extension: str) -> None:
