@@ -21,11 +21,19 @@ __all__ = [
 def split_text_to_chunks(
     text: str, max_tokens: int = 4000, chunk_mode: str = "multi_lines", must_break_at_empty_line: bool = True
 ) -> list[str]:
-    """An empty line is always the preferred break, and never a required one."""
+    """Cut a text into chunks.
+
+    Args:
+        text: What to cut.
+        max_tokens: The most tokens in a chunk.
+        chunk_mode: "one_line" makes a chunk of each line.
+        must_break_at_empty_line: Changes nothing: an empty line is always preferred as a break, and never required.
+    """
     return [chunk.text for chunk in Chunker(max_tokens, count_token, chunk_mode == "one_line")(Part(text, "code"))]
 
 
 def extract_text_from_pdf(file: str | Path) -> str:
+    """The text of all the pages of the PDF at `file`."""
     return "\n".join(part.text for part in read(Path(file).read_bytes(), "pdf"))
 
 

@@ -11,6 +11,7 @@ from tertulia.messages import Json
 __all__ = ["Document", "ItemID", "QueryResults", "VectorDB"]
 
 ItemID = str | int
+"""A document's id."""
 
 
 class Document(TypedDict, total=False):
@@ -23,21 +24,27 @@ class Document(TypedDict, total=False):
 
 
 QueryResults = list[list[tuple[Document, float]]]
+"""For each query, the documents found and their distances."""
 
 
 @runtime_checkable
 class VectorDB(Protocol):
     """The part of the classic interface that is used. Such a database makes its own embeddings."""
 
-    def create_collection(self, collection_name: str, overwrite: bool = False, get_or_create: bool = True) -> Any: ...
+    def create_collection(self, collection_name: str, overwrite: bool = False, get_or_create: bool = True) -> Any:
+        """Make the collection, unless it exists."""
 
-    def insert_docs(self, docs: list[Document], collection_name: str, upsert: bool = False) -> None: ...
+    def insert_docs(self, docs: list[Document], collection_name: str, upsert: bool = False) -> None:
+        """Add documents. With `upsert`, they replace those with the same ids."""
 
-    def delete_docs(self, ids: list[ItemID], collection_name: str) -> None: ...
+    def delete_docs(self, ids: list[ItemID], collection_name: str) -> None:
+        """Remove the documents with these ids."""
 
-    def get_docs_by_ids(self, ids: list[ItemID] | None, collection_name: str) -> list[Document]: ...
+    def get_docs_by_ids(self, ids: list[ItemID] | None, collection_name: str) -> list[Document]:
+        """The documents with these ids, or with None all of them."""
 
-    def retrieve_docs(self, queries: list[str], collection_name: str, n_results: int = 10) -> QueryResults: ...
+    def retrieve_docs(self, queries: list[str], collection_name: str, n_results: int = 10) -> QueryResults:
+        """The `n_results` nearest documents for each query."""
 
 
 class ClassicStore:

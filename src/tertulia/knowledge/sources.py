@@ -37,6 +37,7 @@ class Source(NamedTuple):
 
 
 def is_url(location: object) -> bool:
+    """Whether `location` is an HTTP or HTTPS address."""
     return str(location).lower().startswith(("http://", "https://"))
 
 

@@ -101,7 +101,7 @@ class Teachability(AgentCapability):
         self.memo_store.change(Memory.of("advice", topic, text) for topic, text in _EXAMPLES.items())
 
     def candidates(self, text: str) -> Json:
-        """For the core: what to show the agent, and what the text might contradict. Preferences apply to any subject."""
+        """For the core: what to show the agent, and what the text might contradict. Preferences always apply."""
         nearest = self.memo_store.nearest(text)
         preferences = [memory for memory, _ in nearest if memory.kind == "preference"]
         close = [memory for memory, distance in nearest if distance < self.recall_threshold]

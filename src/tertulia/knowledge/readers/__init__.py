@@ -33,6 +33,7 @@ _READERS: dict[str, Callable[[bytes], list[Part]]] = {
     "mbox": lambda data: mail.read_mailbox(data, _read_attachment),
 }
 TEXT_FORMATS = [*_PROSE, "csv", "tsv", *_HTML, *_READERS, *_CODE]
+"""The extensions of the files that are read from a folder."""
 SAVE_AS = {
     "doc": "DOCX", "pages": "DOCX", "ppt": "PPTX", "pps": "PPTX", "ppsx": "PPTX", "numbers": "XLSX", "msg": "EML",
 }  # fmt: skip
