@@ -34,7 +34,7 @@ def test_an_attachment_is_found_in_its_own_conversation_only(docs, attached, cou
         attached("ben", a_md="Hi"),
     )
     with ana.use():
-        assert [hit.source for hit in call(index.search, "Dogs and rent", 2)] == ["lease.rtf", "docs/pets.md"]
+        assert [hit.source for hit in call(index.search, "Dogs on Fridays", 2)] == ["lease.rtf", "docs/pets.md"]
         assert "900" not in str(DocumentIndex(docs, embedder=counting, attachments=False).search("rent"))
     with ben.use():
         assert "900" not in str(call(index.search, "rent", 99))

@@ -31,6 +31,18 @@ def test_keywords_alone_find_other_forms_of_a_word_in_any_script(write):
     assert found == {language: wanted for language, (wanted, _, _) in TEXTS.items()}
 
 
+def test_a_keyword_decides_between_two_passages(write):
+    write("parts.txt", "Part K1 is in stock.\nPart K2 is in stock.")
+    index = DocumentIndex("parts.txt", by_line=True, embedder=lambda texts: [[1, "K2 is" in text] for text in texts])
+    assert index.search("K2")[0].place == "line 2"
+
+
+def test_a_code_outweighs_an_ordinary_word(write):
+    write("notes.txt", "Fault 12df-321a is open.\nThe comment is short.\n" + "Nothing here.\n" * 9)
+    index = DocumentIndex("notes.txt", by_line=True, embedder=lambda texts: [[1]] * len(texts))
+    assert index.search("comment 12df-321a")[0].place == "line 1"
+
+
 @pytest.mark.parametrize(
     "question", ["我可以带狗来上班吗？", "Можно привести щенка на работу?", "هل يمكنني إحضار كلبي؟"]
 )

@@ -20,6 +20,7 @@ _WORDS = rf"(?V1)([[{_SYLLABLES}]&&[\p{{L}}\p{{N}}]]+)|([{_UNSPACED}]+)|([[{_LET
 # What people often leave out when they type: accents, Hebrew and Arabic vowel signs, soft hyphens and joiners.
 _OPTIONAL = r"(?V1)[\u0300-\u036f\u00ad\u0640\u200c\u200d[\p{Mn}&&[\u0590-\u06ff]]]"
 _RAISED = "[⁰¹²³⁴-⁹]+"  # normalising would make these part of the number before them
+_CODE_WEIGHT = 5  # a number or a code is one term, where a word of five letters is five
 _MOST_TERMS = 200
 _MOST_POSTINGS = 20_000  # BM25 costs time for each chunk that has a term, and the commonest terms tell the least
 
@@ -65,6 +66,7 @@ def scores(db: sqlite3.Connection, query: str, chunk_count: int, limit: int, con
     counted = sorted((_chunks_with(db, f'"{term}"'), f'"{term}"') for term in longest_first[:_MOST_TERMS])
     postings = accumulate(count for count, _ in counted)
     chosen = [pair for pair, total in zip(counted, postings, strict=True) if total <= _MOST_POSTINGS]
+    chosen += [(count, term) for count, term in chosen if any(map(str.isdigit, term))] * (_CODE_WEIGHT - 1)
     wanted = " OR ".join(term for count, term in chosen if count)
     if not wanted:
         return {}
@@ -85,4 +87,6 @@ def _chunks_with(db: sqlite3.Connection, term: str) -> int:
 
 def _rarity(count: int, chunk_count: int) -> float:
     """Inverse document frequency, as FTS5's bm25() has it."""
+    if chunk_count < 3:  # any term that occurs then gets the floor, and one that does not would outweigh them all
+        count = max(count, 1)
     return max(1e-6, math.log((max(chunk_count - count, 0) + 0.5) / (count + 0.5)))

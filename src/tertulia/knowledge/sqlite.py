@@ -37,6 +37,7 @@ _MIGRATIONS = [
 ]
 _CANDIDATES = 100  # from each of the two searches
 _KEYWORD_WEIGHT = 0.75  # beside the cosine's 1
+_LEAD_WEIGHT = 0.5
 
 _opening = threading.Lock()
 
@@ -181,7 +182,7 @@ class SqliteStore:
             select = "SELECT id FROM chunks WHERE instr(content, ?)"
             allowed = [id for (id,) in db.execute(select, (containing,))] if containing else None
             cosines = self._vectors.cosines(vector, pool, allowed, also=list(by_keyword))
-            totals = {id: cosines.get(id, 0) + _KEYWORD_WEIGHT * by_keyword.get(id, 0) for id in cosines | by_keyword}
+            totals = _totals(cosines, by_keyword)
             select = "SELECT source, place, content, ? FROM chunks WHERE id = ?"
             return [
                 Hit(*row)
@@ -246,6 +247,15 @@ class _LoadedVectors:
             rows = rows[np.argpartition(-cosines[rows], limit)[:limit]]
         rows = np.union1d(rows, np.flatnonzero(np.isin(self._ids, also)))
         return dict(zip(self._ids[rows].tolist(), cosines[rows].tolist(), strict=True))
+
+
+def _totals(cosines: dict[int, float], by_keyword: dict[int, float]) -> dict[int, float]:
+    """A keyword match gains by its lead over the fifth best. The embedder alone would bury a rare name or code."""
+    fifth = [*by_keyword.values(), *[0.0] * 5][4]
+    totals = dict(cosines)
+    for id, score in by_keyword.items():
+        totals[id] = totals.get(id, 0) + _KEYWORD_WEIGHT * score + _LEAD_WEIGHT * max(score - fifth, 0)
+    return totals
 
 
 def _blob(vector: Vector | None) -> bytes | None:
