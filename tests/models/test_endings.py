@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import openai
 import pytest
@@ -163,3 +164,25 @@ def test_a_version_1_recording_with_reasoning_still_replays(server, call):
     bot, user = AssistantAgent("bot", "Be brief.", server.model("m")), proxy(function_map={"ping": lambda: "pong"})
     with replay(VERSION_1 / "recording.json"):
         assert said(call(user.initiate_chat, bot, message="Go.", max_turns=2))[2:] == ["pong", "Done."]
+
+
+def test_a_custom_clients_ending_counts(call):
+    class Mine:
+        def __init__(self, config):
+            pass
+
+        def create(self, params):
+            return SimpleNamespace(choices=[SimpleNamespace(finish_reason="content_filter")])
+
+        def message_retrieval(self, response):
+            return ["No."]
+
+        def cost(self, response):
+            return 0
+
+        def get_usage(self, response):
+            return {}
+
+    bot = AssistantAgent("bot", llm_config={"model": "m", "model_client_cls": "Mine"})
+    bot.register_model_client(Mine)
+    assert call(proxy().initiate_chat, bot, message="Hello").stop_reason == "refused"

@@ -174,3 +174,9 @@ def test_a_retired_model_is_named_with_what_to_set(server, call, model, advice):
 def test_a_misspelt_model_key_does_not_ask_for_the_default_model(key, meant):
     with pytest.raises(ConfigError, match=f'"{key}". Did you mean "{meant}"'):
         AssistantAgent("bot", llm_config={key: "m", "temperature": 0})
+
+
+def test_tools_on_azure_go_to_a_version_that_has_the_responses_api(server, call):
+    azure = {"api_type": "azure", "api_version": "2024-10-21", "base_url": server.url.removesuffix("/v1")}
+    chat_with_a_tool(call, server.model("gpt-6-luna", Raw(Responses().whole("TERMINATE", [])), **azure))
+    assert server.paths == ["/openai/responses?api-version=2025-04-01-preview"]

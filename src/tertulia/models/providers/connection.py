@@ -9,9 +9,10 @@ from tertulia.errors import ConfigError, require
 from tertulia.messages import Json
 from tertulia.models.providers import http, silence_limit
 from tertulia.models.settings import CONNECTION_KEYS, api_type_of, is_openai, may_go_to
-from tertulia.secrets import public_url
+from tertulia.secrets import Secret, public_url
 
 NO_KEY = "none"
+_RESPONSES_ON_AZURE = "2025-04-01-preview"
 
 
 class Connection:
@@ -55,7 +56,7 @@ class Connection:
         }
         given = {**http.USUAL_HEADERS, **credentials, **accounts, **options.get("default_headers", {})}
         latest = {name.lower(): (name, value) for name, value in given.items()}
-        headers = {name: value for name, value in latest.values() if isinstance(value, str)}
+        headers: dict[str, str] = {name: Secret(value) for name, value in latest.values() if isinstance(value, str)}
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
             raise ConfigError(
                 "The API key or a header holds a line break or a character that no key has. Copy it again."
@@ -68,7 +69,7 @@ class Connection:
             self._requests[path] = http.Request(self._url_for(path), self._headers, self._silence)
         request = self._requests[path]
         if fresh_token := self.options.get("azure_ad_token_provider"):
-            bearer = {"Authorization": f"Bearer {await _bridge.call(fresh_token)}"}
+            bearer: dict[str, str] = {"Authorization": Secret(f"Bearer {await _bridge.call(fresh_token)}")}
             return request._replace(headers=bearer | self._headers)
         return request
 
@@ -76,9 +77,11 @@ class Connection:
         parts = urlsplit(self._url)
         query = [*parse_qsl(parts.query, keep_blank_values=True), *self.options.get("default_query", {}).items()]
         if self.is_azure:
-            deployment = "" if path == "/responses" else f"/deployments/{self.options['azure_deployment']}"
+            version, deployment = str(self.options["api_version"]), f"/deployments/{self.options['azure_deployment']}"
+            if path == "/responses":  # where we may send an entry whose version is older than that API
+                version, deployment = _RESPONSES_ON_AZURE if version < "2025-03" else version, ""
             path = f"/openai{deployment}{path}"
-            query = [*({"api-version": self.options["api_version"]} | dict(query)).items()]
+            query = [*({"api-version": version} | dict(query)).items()]
         return parts._replace(path=parts.path.rstrip("/") + path, query=urlencode(query, doseq=True)).geturl()
 
 

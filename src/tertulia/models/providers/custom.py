@@ -1,5 +1,6 @@
 """Users' own backends, named by `model_client_cls`."""
 
+from contextlib import suppress
 from typing import Any, Protocol
 
 from tertulia import _bridge
@@ -45,7 +46,10 @@ class Custom:
         translated = Translated(
             object="chat.completion",
             model=usage.get("model") or request.get("model") or self.endpoint,
-            choices=[{"index": i, "finish_reason": "stop", "message": as_message(r)} for i, r in enumerate(replies)],
+            choices=[
+                {"index": index, "finish_reason": _finish_reason(response, index), "message": as_message(reply)}
+                for index, reply in enumerate(replies)
+            ],
             usage={key: usage.get(key) or 0 for key in ("prompt_tokens", "completion_tokens", "total_tokens")},
             usd=response.cost or 0.0,
         )
@@ -54,6 +58,14 @@ class Custom:
 
     async def stream(self, request: Json, on_chunk: OnChunk) -> None:
         raise NotImplementedError("A custom client streams by itself, inside create().")
+
+
+def _finish_reason(response: Any, index: int) -> str:
+    """A backend need not say how its reply ended."""
+    with suppress(AttributeError, LookupError, TypeError):
+        if isinstance(given := response.choices[index].finish_reason, str):
+            return given
+    return "stop"
 
 
 def as_message(reply: Any) -> Json:

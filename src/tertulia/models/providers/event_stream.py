@@ -38,7 +38,7 @@ class EventStream:
     def close(self) -> None:
         self.feed(b"\n\n")
         if self._unframed and not self._has_events:
-            whole = _parsed(b"\n".join(self._unframed))
+            whole = parsed(b"\n".join(self._unframed))
             if not isinstance(whole, dict):
                 raise ModelError("The answer is neither a stream nor JSON. Check base_url, which usually ends in /v1.")
             self._on_event(whole)
@@ -49,7 +49,7 @@ class EventStream:
         self._has_events = True
         if self.is_done:
             return
-        event = _parsed(self._data + data)
+        event = parsed(self._data + data)
         if type(event) is dict:
             self._data = b""
             self._on_event(event)
@@ -65,14 +65,15 @@ class EventStream:
                 shown = self._data[:200].strip().decode(errors="replace")
                 raise BrokenAnswer(f"A piece of the stream is not a JSON object: {shown}")
         elif line.startswith(b"error:"):  # older llama.cpp
-            self._on_event({"error": _parsed(line[6:]) or line[6:].decode(errors="replace")})
-        elif line.startswith(b"{") and (self._has_events or _parsed(line) is not None):
+            self._on_event({"error": parsed(line[6:]) or line[6:].decode(errors="replace")})
+        elif line.startswith(b"{") and (self._has_events or parsed(line) is not None):
             self._read_data(line)
         elif not line.startswith((b":", b"event:", b"id:", b"retry:")):
             self._unframed.append(line)
 
 
-def _parsed(data: bytes) -> Any:
+def parsed(data: bytes) -> Any:
+    """JSON data, or None if these bytes are not JSON."""
     try:
         return from_json(data)
     except ValueError:

@@ -20,7 +20,7 @@ from tertulia.messages import Json
 from tertulia.models import deadline
 from tertulia.models.failures import Unreachable, refusal
 from tertulia.models.providers import SILENCE_SECONDS, OnChunk
-from tertulia.models.providers.event_stream import EventStream
+from tertulia.models.providers.event_stream import EventStream, parsed
 from tertulia.models.settings import origin_of_url
 
 USUAL_HEADERS = {"Content-Type": "application/json", "User-Agent": "tertulia"}
@@ -46,11 +46,10 @@ class _Response(NamedTuple):
 
 async def fetch(request: Request, body: Json | None) -> Any:
     """POST a body, or with none GET, and give the answer as JSON data."""
-    content = await _send(request, None if body is None else _encoded(body), None)
-    try:
-        return json.loads(content)
-    except (ValueError, RecursionError):
-        raise ModelError("The answer is not JSON. Check base_url, which usually ends in /v1.") from None
+    answer = parsed(await _send(request, None if body is None else _encoded(body), None))
+    if answer is None:
+        raise ModelError("The answer is not JSON. Check base_url, which usually ends in /v1.")
+    return answer
 
 
 async def stream(request: Request, body: Json, on_event: OnChunk) -> None:

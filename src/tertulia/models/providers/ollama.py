@@ -97,7 +97,7 @@ class MaybeOllama(OpenAICompatible):
 
     def _advise(self, error: ProviderError, request: Json) -> None:
         if error.status_code == 404 and re.match(r"model .+ not found", str(error)):  # Ollama's wording
-            error.advice = f"Check model, or run: ollama pull {request['model']}"
+            error.advice = f"Check model, or run `ollama pull {request['model']}`."
         elif self._is_ollama and share_that_fits(error):
             error.advice = _LARGER_WINDOW
 

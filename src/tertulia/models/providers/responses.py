@@ -56,7 +56,7 @@ def _items(message: Json, is_stored: bool) -> list[Json]:
 def _replayed(output: list[Json], calls: list[Json], is_stored: bool) -> list[Json]:
     """An earlier output, in its order. The calls are the history's, whose ids and arguments are valid."""
     own_calls = iter(calls)
-    items = [item | next(own_calls) if item["type"] == "function_call" else item for item in output]
+    items = [item | next(own_calls, {}) if item["type"] == "function_call" else item for item in output]
     thoughts = [item for item in items if item["type"] == "reasoning"]
     if is_stored or all(item.get("encrypted_content") or item.get("content") for item in thoughts):
         return items

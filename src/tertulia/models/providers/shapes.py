@@ -168,7 +168,7 @@ def filled_parts(message: Json) -> list[Json]:
 def with_calls_replaced(blocks: list[Json], calls: list[Json], is_call: Callable[[Json], bool]) -> list[Json]:
     """An earlier reply's blocks in their order, with the history's calls, whose ids and arguments are valid."""
     own = iter(calls)
-    return [next(own) if is_call(block) else block for block in blocks]
+    return [next(own, block) if is_call(block) else block for block in blocks]
 
 
 def split_data_uri(uri: str) -> tuple[str, str]:
