@@ -6,7 +6,7 @@ import pytest
 from providers.wires import KEY
 from support import Raw, Refuse, proxy, streamed_or_not
 
-from tertulia import AssistantAgent, OpenAIWrapper, register_function
+from tertulia import AssistantAgent, Conversation, OpenAIWrapper, Team, register_function
 from tertulia.testing import Call
 from tertulia.usage import Usage
 
@@ -179,3 +179,19 @@ def test_bedrock_takes_a_bearer_key(serve):
     api = serve("bedrock")
     OpenAIWrapper(**api.model("Hi.", api_key=KEY, aws_access_key=None, aws_secret_key=None)).create(messages=HELLO)
     assert api.headers[0]["authorization"] == f"Bearer {KEY}"
+
+
+def test_a_stored_conversation_keeps_thinking_and_the_prefix_from_turn_to_turn(claude):
+    first = claude.wire.of_blocks(BLOCKS[claude.api_type], False)
+    config = claude.model(first, "Seen. TERMINATE", "Yes. TERMINATE", model=claude.name)
+
+    def team():
+        bot, user = AssistantAgent("bot", llm_config=config), proxy()
+        register_function(look, caller=bot, executor=user)
+        return Team(user, bot, stream=False)
+
+    opened = Conversation(team, store="sqlite:///chats.db")
+    opened.ask("Look.")
+    Conversation(team, store="sqlite:///chats.db", id=opened.id).ask("Sure?")
+    before, after = ([without_cache_marks(turn["content"]) for turn in r["messages"]] for r in claude.requests[1:])
+    assert after[: len(before)] == before and before[1] == BLOCKS[claude.api_type]

@@ -113,3 +113,10 @@ def test_groqs_refusal_of_a_models_arguments_goes_back_to_the_model(serve, call,
     config = api.model(Refuse(400, "expected integer, but got string"), "Mended.", stream=stream)
     assert call(AssistantAgent("bot", llm_config=config).generate_reply, HELLO) == "Mended."
     assert "expected integer" in api.sent()
+
+
+@streamed_or_not
+def test_a_sound_call_runs_although_gemini_calls_it_unexpected(serve, stream):
+    api = serve("google")
+    config = api.model(ending(api, "UNEXPECTED_TOOL_CALL", stream, "", [Call("look").function]), stream=stream)
+    assert AssistantAgent("bot", llm_config=config).generate_reply(HELLO)["tool_calls"][0]["function"]["name"] == "look"

@@ -84,15 +84,24 @@ def _for_cohere(request: Json) -> None:
 
 
 def _watch_gemini(client: Any) -> None:
-    generate = client.aio.models.generate_content
+    models = client.aio.models
+    generate, generate_stream = models.generate_content, models.generate_content_stream
 
-    async def checked(**arguments: Any) -> Any:
-        response = await generate(**arguments)
+    def check(response: Any) -> Any:
         for candidate in response.candidates or ():
+            parts = (candidate.content and candidate.content.parts) or ()
+            if candidate.finish_reason == "UNEXPECTED_TOOL_CALL" and any(part.function_call for part in parts):
+                candidate.finish_reason = type(candidate.finish_reason).STOP  # Vertex AI says that of sound calls too
             _check_ending(getattr(candidate.finish_reason, "value", None))
         return response
 
-    client.aio.models.generate_content = checked
+    async def checked(**arguments: Any) -> Any:
+        return check(await generate(**arguments))
+
+    async def checked_stream(**arguments: Any) -> AsyncIterator[Any]:
+        return (check(chunk) async for chunk in await generate_stream(**arguments))
+
+    models.generate_content, models.generate_content_stream = checked, checked_stream
 
 
 def _watch_cohere(client: Any) -> None:
