@@ -2,7 +2,7 @@
 
 python benchmarks/stored_turn.py [--turns 200] [--long 1000] [--environments FOLDER]
 
-Each contestant holds one conversation on SQLite, in a process of its own, with its library's default settings. A turn is
+Each contestant holds one conversation on SQLite, in a process of its own, with its library's defaults. A turn is
 one model call. The model is a script: first behind a loopback server, as a program would call it, and then in the
 contestant's own process, which leaves out each library's HTTP client. Linux only, for /proc/self/io.
 """

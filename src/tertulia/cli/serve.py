@@ -29,6 +29,9 @@ def serve(
         typer.Option(metavar="FILE.py:FUNCTION", help="A FastAPI dependency that returns a Caller, in place of keys."),
     ] = None,
     model: Model = None,
+    show_costs: Annotated[
+        bool, typer.Option("--show-costs/--hide-costs", help="Whether users are sent each answer's cost and models.")
+    ] = True,
     usd: Usd = None,
     tokens: Tokens = int(Limits.tokens),
     seconds: Seconds = Limits.seconds,
@@ -61,7 +64,7 @@ def serve(
         if sample and (not temporal or usd is not None):  # else a front end needs no provider's key
             check_models(sample, usd)
         allow_many_connections()
-        Server(service, sign_in, host, port).run()
+        Server(service, sign_in, host, port, show_costs).run()
 
 
 def check_models(team: Team, usd: float | None = None) -> None:

@@ -10,11 +10,13 @@ from tertulia import effects, events, secrets
 from tertulia.agents.tool_replies import UNKNOWN, ToolRaised
 from tertulia.messages import Json, spelled_out, without_terminate
 from tertulia.runtime.journal import Journal, echoing, inside_a_tool
+from tertulia.runtime.steps import Run, Steps
+from tertulia.runtime.trace import ModelCallsInFlight, chat_fields
 from tertulia.store.attempts import Attempt
 from tertulia.teams.team import Team
 
 ENDINGS = ("done", "waiting", "failed")
-FOR_USERS = ("message", "retry", "decision", "progress", "token", "withdrawn", "call", "output", *ENDINGS)
+FOR_USERS = ("message", "retry", "decision", "progress", "token", "withdrawn", "step", *ENDINGS)
 """The types of event that a user may see. Any other is the operator's."""
 
 _ACTIVITIES = {"model": "thinking", "tool": "tool", "code": "code"}
@@ -27,8 +29,6 @@ _IDENTIFYING = {
     "tool": ("name", "arguments", "result"),
     "code": ("exit_code", "output"),
     "notice": ("text",),
-    "call": ("name", "status"),
-    "output": ("exit_code", "output"),
 }
 
 
@@ -40,7 +40,9 @@ def for_a_user(event: Json) -> Json:
 def traceback_of(error: BaseException, team: Team | None) -> Json:
     configs = [agent.llm_config for agent in team.agents] if team else []
     keys = [*secrets.secrets_in(configs), *secrets.secrets_in(secrets.masked(dict(os.environ)))]
-    return {"text": secrets.scrub("".join(traceback.format_exception(error)), keys)}
+    cause = "".join(traceback.format_exception_only(error)).strip()
+    text = "".join(traceback.format_exception(error))
+    return {"cause": secrets.scrub(cause, keys), "text": secrets.scrub(text, keys)}
 
 
 def _identity(kind: str, data: Json) -> tuple[object, ...]:
@@ -66,9 +68,16 @@ class Log:
         self._reported = Counter[tuple[str, str]]()
         self._activity = self._output = ""
         self._drafts, self._is_drafting = 0, False
+        self._steps, self._unanswered = Steps(attempt), ModelCallsInFlight()
+        self._limit: str | None = None
         journal.on_begin = self._begin
 
     def _begin(self, effect: effects.Effect) -> None:
+        self._steps.release_words()
+        if effect.kind == "model":
+            self._unanswered.begin(effect)
+        elif effect.kind == "tool" and self._publish:
+            self._attempt.log("tool_started", {"agent": effect.agent, **effect.request, **chat_fields()})
         activity = _ACTIVITIES.get(effect.kind, self._activity)
         if activity != self._activity:
             self._activity = activity
@@ -83,48 +92,72 @@ class Log:
                 draft = f"{self._attempt.turn}.{self._attempt.number}.{effects.place()}"
                 self._pass_on("inner_token", agent=event.agent, text=event.text, draft=draft)
         elif isinstance(event, ToolRaised):
-            self._attempt.log("traceback", {"name": event.name, **traceback_of(event.error, self._team)})
+            raised = {"agent": event.agent, "name": event.name, **traceback_of(event.error, self._team)}
+            self._attempt.log("traceback", raised | chat_fields())
+        elif isinstance(event, events.LimitReached):
+            self._limit = event.limit
         elif not echoing.get() and (described := _described(event)):
-            if isinstance(event, events.MessageSent):
-                self._output = spelled_out(event.message) if event.source in ("tool", "code") else ""
-            elif isinstance(event, events.ToolFinished):
-                self._reported[event.name, str(event.arguments)] += 1
+            self._note(event)
             self._store(*described)
+
+    def _note(self, event: events.Event) -> None:
+        """Keep what later steps need to know of an event."""
+        match event:
+            case events.MessageSent():
+                self._output = spelled_out(event.message) if event.source in ("tool", "code") else ""
+            case events.ToolFinished():
+                self._reported[event.name, str(event.arguments)] += 1
+                self._steps.is_outcome_known = event.result != UNKNOWN
+            case events.ModelCalled() | events.ModelFailed():
+                self._unanswered.end(event)
 
     def show(self, event: events.Event) -> None:
         """The events that the team lets its user see."""
-        is_new = self._journal.is_live
-        match event:
-            case events.Token(text=text) if is_new:
-                self._pass_on("token", text=text, draft=self._draft, first=not self._is_drafting)
-                self._is_drafting = True
-            case events.DraftWithdrawn() | events.TextEnded() if self._is_drafting:
-                if isinstance(event, events.DraftWithdrawn):
-                    self._pass_on("withdrawn", draft=self._draft)
-                self._drafts, self._is_drafting = self._drafts + 1, False
-            case events.CallStatus(name=name, status=status, call_id=call_id):
-                is_new = self._store("call", {"name": name, "status": status, "call_id": call_id})
-                if self._publish and status != "running" and self._journal.is_busy:
-                    self._attempt.flush()
-            case events.CodeFinished(exit_code=exit_code, output=output):
-                is_new = not echoing.get() and self._store("output", {"exit_code": exit_code, "output": output})
+        if isinstance(event, Run):
+            is_new = not echoing.get() and self._steps.note_run(event)
+            if is_new and self._publish and self._journal.is_busy:  # else the next write is about to be made
+                self._attempt.flush()
+        elif is_new := self._journal.is_live:
+            self._show_words(event)
         if self._show and is_new:
             self._show(event)
+
+    def _show_words(self, event: events.Event) -> None:
+        if isinstance(event, events.Token):
+            self._steps.release_words()
+            self._pass_on("token", text=event.text, draft=self._draft, first=not self._is_drafting)
+            self._is_drafting = True
+            return
+        if isinstance(event, events.TextEnded):
+            self._steps.hold_words(event.text, self._draft)
+        elif isinstance(event, events.DraftWithdrawn) and self._is_drafting:
+            self._pass_on("withdrawn", draft=self._draft)
+        self._drafts, self._is_drafting = self._drafts + 1, False
 
     def result_fields(self, result: Json, why: BaseException | None, runs: list[Json] | None = None) -> Json:
         """What the events add to a turn's result. `why` is the error or the server's limit that ended it, if any.
         For a turn that was cut short, `runs` are the journal's entries of its tools and code."""
-        unfinished = self._report_cut_short(runs or ())
-        return {"unfinished": unfinished} if unfinished else {}
+        fields: Json = {}
+        if result.get("stop_reason") == "budget":
+            fields["limit"] = "seconds" if isinstance(why, TimeoutError) else self._limit
+            fields["waiting_for"] = "model" if self._unanswered else None
+        if runs is not None:
+            for error in self._unanswered.as_errors():
+                self._attempt.log("model_error", error)
+            outcomes = self._report_cut_short(runs)
+            fields["unfinished"] = [name or "code" for name, status in outcomes if status == "unknown"]
+            self._steps.cut_short(outcomes)
+        fields["steps"] = self._steps.before(result.get("text"))
+        return {name: value for name, value in fields.items() if value}
 
-    def _report_cut_short(self, runs: Iterable[Json]) -> list[str]:
-        """Store what is known of the runs whose end nobody announced. Gives the names of those that did not finish."""
-        unfinished = []
+    def _report_cut_short(self, runs: Iterable[Json]) -> list[tuple[str | None, str]]:
+        """Store what is known of the runs whose end nobody announced. Gives each one's name, if any, and status."""
+        outcomes: list[tuple[str | None, str]] = []
         for entry in runs:
             request, result = entry.get("request", {}), entry.get("result")
             if entry["kind"] == "code" and result is None:
                 self._store("code", {"agent": entry["agent"], "exit_code": None, "output": UNKNOWN, "seconds": 0})
-                unfinished.append("code")
+                outcomes.append((None, "unknown"))
             elif entry["kind"] == "tool":
                 self._reported[call := (request["name"], str(request["arguments"]))] -= 1
                 if self._reported[call] >= 0:
@@ -133,11 +166,8 @@ class Log:
                 self._store(
                     "tool", {"agent": entry["agent"], **request, "result": text, "succeeded": succeeded, "seconds": 0}
                 )
-                if self._team.streams is not False:
-                    status = "unknown" if succeeded is None else "done" if succeeded else "failed"
-                    self._store("call", {"name": request["name"], "status": status, "call_id": None})
-                unfinished += [] if result else [request["name"]]
-        return unfinished
+                outcomes.append((request["name"], "unknown" if result is None else "done" if succeeded else "failed"))
+        return outcomes
 
     def question(self, about: str) -> str:
         """What a person is shown when asked: the one message that they must judge, unless it is a run's raw output."""
@@ -147,15 +177,14 @@ class Log:
     def _draft(self) -> str:
         return f"{self._attempt.turn}.{self._attempt.number}.{self._drafts}"
 
-    def _store(self, kind: str, data: Json) -> bool:
-        """Gives False for an event that an earlier run of the turn has stored."""
+    def _store(self, kind: str, data: Json) -> None:
+        """Store an event, unless an earlier run of the turn has."""
         if call := inside_a_tool():  # a replay skips a finished tool, and so these events
             data["inside"] = call
         if self._stored_before and self._stored_before[identity := _identity(kind, data)] > 0:
             self._stored_before[identity] -= 1
-            return False
-        self._attempt.log(kind, data)
-        return True
+        else:
+            self._attempt.log(kind, data | chat_fields())
 
     def _pass_on(self, kind: str, **fields: object) -> None:
         if self._publish:

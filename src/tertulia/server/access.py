@@ -16,6 +16,8 @@ from tertulia.store.rows import Row
 
 Authenticate = Callable[..., Any]
 """A FastAPI dependency that gives a `Caller`, or raises `HTTPException`."""
+View = Callable[[Json], Json]
+"""Gives a result or an event as one caller may see it."""
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -78,8 +80,18 @@ def sender(request: Request) -> Json:
     return {**request.state.tertulia_caller.stored(), "base": request.scope.get("root_path", "")}
 
 
+def _without_cost(result: Json) -> Json:
+    return {name: value for name, value in result.items() if name != "cost"}
+
+
+async def _view(request: Request) -> View:
+    sees_costs = request.app.state.show_costs or (await _caller(request)).is_operator
+    return dict if sees_costs else _without_cost
+
+
 Serving = Annotated[Service, Depends(_service)]
 Calling = Annotated[Caller, Depends(_caller)]
+Viewing = Annotated[View, Depends(_view)]
 Theirs = Annotated[Any, Depends(_conversation)]
 """A conversation that the caller may read: their own or, for an operator, anybody's."""
 Own = Annotated[Any, Depends(_own_conversation)]

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tertulia import __version__, _bridge
 from tertulia.errors import ConfigError
 from tertulia.runtime.service import Service
-from tertulia.server import approvals, completions, conversations, files, overview, pages
+from tertulia.server import approvals, completions, conversations, files, operator, overview, pages
 from tertulia.server.access import Authenticate, signing_in
 from tertulia.server.keys import Keys
 from tertulia.server.shapes import OpenAIProblem, Problem, Reply, problems
@@ -42,6 +42,7 @@ def create_app(
     temporal: str | None = None,
     api_keys: Mapping[str, str] | None = None,
     operator_key: str | None = None,
+    show_costs: bool = True,
 ) -> FastAPI:
     """An app that serves a team, to run or to mount.
 
@@ -53,6 +54,7 @@ def create_app(
         temporal: Temporal's HOST:PORT. The app is then a cluster's front end, and `tertulia worker` runs the turns.
         api_keys: Each user's key, by name. By default those in TERTULIA_API_KEYS.
         operator_key: By default TERTULIA_OPERATOR_KEY.
+        show_costs: With False, only the operator is sent each answer's `cost`, which names the models and their prices.
     """
     if authenticate is not None and (api_keys or operator_key or not callable(authenticate)):
         raise ConfigError(
@@ -69,7 +71,7 @@ def create_app(
         pass
     if isinstance(sign_in, Keys) and sign_in.generated:
         print(f"No keys are set. Add this to the page's address: #key={sign_in.generated}", file=sys.stderr, flush=True)
-    return app_for(service, sign_in)
+    return app_for(service, sign_in, show_costs)
 
 
 def service_for(factory: Factory, store: str, limits: Limits | None, temporal: str | None) -> Service:
@@ -80,7 +82,7 @@ def service_for(factory: Factory, store: str, limits: Limits | None, temporal: s
     return FrontEnd(factory, store, limits, temporal)
 
 
-def app_for(service: Service, sign_in: Authenticate | Keys) -> FastAPI:
+def app_for(service: Service, sign_in: Authenticate | Keys, show_costs: bool = True) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         await service.open()
@@ -90,10 +92,10 @@ def app_for(service: Service, sign_in: Authenticate | Keys) -> FastAPI:
             await _bridge.a_run(service.close())
 
     app = FastAPI(title="Tertulia", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.state.service, app.state.metrics = service, overview.Metrics()
+    app.state.service, app.state.metrics, app.state.show_costs = service, overview.Metrics(), show_costs
     signed_in = signing_in(sign_in)
     service.engine.on_end.append(app.state.metrics.count_turn)
-    for module in (conversations, files, approvals, completions, overview):
+    for module in (conversations, files, approvals, completions, operator, overview):
         shape = OpenAIProblem if module is completions else Problem
         app.include_router(module.router, dependencies=[signed_in], responses=problems(shape))
     for public in (overview.public, pages.router):

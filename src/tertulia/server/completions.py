@@ -34,12 +34,26 @@ class CompletionRequest(BaseModel):
     stream_options: dict[str, Any] | None = None
 
 
+class ModelList(BaseModel):
+    object: str = "list"
+    data: list[dict[str, Any]] = Field(description="One entry, whose `id` is the team's name.")
+
+
+class Completion(BaseModel):
+    id: str
+    object: str = "chat.completion"
+    created: int
+    model: str
+    choices: list[dict[str, Any]] = Field(description="One, with `message` and `finish_reason`, as OpenAI gives them.")
+    usage: dict[str, int] = Field(description="The whole team's tokens.")
+
+
 def error_body(message: str, status: int) -> Json:
     kind = "invalid_request_error" if status < 500 else "server_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-@router.get("/models")
+@router.get("/models", response_model=ModelList)
 async def models(_: Calling, service: Serving) -> Reply:
     """The team."""
     return Reply(
@@ -47,7 +61,7 @@ async def models(_: Calling, service: Serving) -> Reply:
     )
 
 
-@router.post("/chat/completions")
+@router.post("/chat/completions", response_model=Completion)
 async def complete(
     http: Request, request: CompletionRequest, caller: Calling, service: Serving, key: RetryKey = None
 ) -> Response:

@@ -11,7 +11,7 @@ from sse_starlette import EventSourceResponse
 
 from tertulia.messages import Json
 from tertulia.runtime.service import Service
-from tertulia.server.access import Calling, Own, RetryKey, Serving, Theirs, sender
+from tertulia.server.access import Calling, Own, RetryKey, Serving, Theirs, View, Viewing, sender
 from tertulia.server.shapes import LARGEST, Fork, NewMessage, Page, Renaming, Reply, Result, Summary, Whole, status_of
 from tertulia.store.conversations import Filter
 from tertulia.store.inbox import Accepted, Incoming
@@ -30,17 +30,17 @@ def _summary(row: Row) -> Json:
     return {name: getattr(row, name) for name in Summary.model_fields}
 
 
-async def _told(service: Service, conversation: str, result: Json, is_owner: bool) -> Reply:
+async def _told(service: Service, conversation: str, result: Json, is_owner: bool, view: View) -> Reply:
     if is_owner:
         await service.give(conversation, result)
-    return Reply(result, status_of(result))
+    return Reply(view(result), status_of(result))
 
 
-async def outcome(service: Service, accepted: Accepted, wait: bool, is_owner: bool) -> Reply:
+async def outcome(service: Service, accepted: Accepted, wait: bool, is_owner: bool, view: View) -> Reply:
     """The result of a turn that has just been accepted, or else 202."""
     if not wait:
         return Reply({"status": "running", "turn": accepted.turn}, 202)
-    return await _told(service, accepted.conversation, await service.result(*accepted[:2]), is_owner)
+    return await _told(service, accepted.conversation, await service.result(*accepted[:2]), is_owner, view)
 
 
 @router.post("", response_model=Summary)
@@ -72,9 +72,9 @@ async def list_conversations(
 
 
 @router.get("/{id}", response_model=Whole)
-async def read(conversation: Theirs, caller: Calling, service: Serving) -> Reply:
+async def read(conversation: Theirs, caller: Calling, service: Serving, view: Viewing) -> Reply:
     """A conversation, with what the user said and was told."""
-    messages = await service.store.messages(conversation)
+    messages = [view(message) for message in await service.store.messages(conversation)]
     if conversation.owner == caller.name:
         await service.give(conversation.id, {"status": conversation.status, "turn": conversation.turn})
     return Reply({**_summary(conversation), "messages": messages, "last_event_id": conversation.last_event})
@@ -100,17 +100,23 @@ async def fork(conversation: Own, service: Serving, at: Fork | None = None) -> R
 
 @router.post("/{id}/messages", response_model=Result, responses=ACCEPTED)
 async def send(
-    request: Request, message: NewMessage, conversation: Own, service: Serving, key: RetryKey = None, wait: bool = True
+    request: Request,
+    message: NewMessage,
+    conversation: Own,
+    service: Serving,
+    view: Viewing,
+    key: RetryKey = None,
+    wait: bool = True,
 ) -> Reply:
     """Run a turn, or reply to a waiting question. With `wait=false`, gives 202 once the message is stored."""
     accepted = await service.send(conversation, Incoming(message.content, sender(request), message.reply_to, key))
-    return await outcome(service, accepted, wait, True)
+    return await outcome(service, accepted, wait, True, view)
 
 
 @router.post("/{id}/retry", response_model=Result, responses=ACCEPTED)
-async def retry(conversation: Theirs, caller: Calling, service: Serving, wait: bool = True) -> Reply:
+async def retry(conversation: Theirs, caller: Calling, service: Serving, view: Viewing, wait: bool = True) -> Reply:
     """Go on with the last turn from where it failed. Nothing that had finished runs again."""
-    return await outcome(service, await service.retry(conversation), wait, conversation.owner == caller.name)
+    return await outcome(service, await service.retry(conversation), wait, conversation.owner == caller.name, view)
 
 
 @router.get("/{id}/turns/{turn}", response_model=Result)
@@ -119,19 +125,20 @@ async def read_turn(
     turn: Annotated[int, Path(ge=0, le=LARGEST)],
     caller: Calling,
     service: Serving,
+    view: Viewing,
     wait: bool = False,
 ) -> Reply:
     """A turn's result, or that it is still running."""
     result = await (service.result if wait else service.store.result)(conversation.id, turn)
     is_owner = conversation.owner == caller.name
-    return await _told(service, conversation.id, result or {"status": "running", "turn": turn}, is_owner)
+    return await _told(service, conversation.id, result or {"status": "running", "turn": turn}, is_owner, view)
 
 
 @router.post("/{id}/cancel", response_model=Result)
-async def cancel(conversation: Theirs, caller: Calling, service: Serving) -> Reply:
+async def cancel(conversation: Theirs, caller: Calling, service: Serving, view: Viewing) -> Reply:
     """Stop the running turn, or withdraw the waiting question."""
     result = await asyncio.shield(service.cancel(conversation, caller.name))
-    return await _told(service, conversation.id, result, conversation.owner == caller.name)
+    return await _told(service, conversation.id, result, conversation.owner == caller.name, view)
 
 
 async def _a_stream(conversation: Theirs, service: Serving) -> AsyncIterator[None]:
@@ -144,10 +151,13 @@ async def follow_events(
     conversation: Theirs,
     caller: Calling,
     service: Serving,
+    view: Viewing,
     after: Annotated[int, Header(alias="Last-Event-ID", ge=0, le=LARGEST)] = 0,
     follow: bool = True,
 ) -> EventSourceResponse:
     """Server-sent events: the stored ones, and then, unless `follow=false`, each as it happens."""
     events = service.events(conversation.id, caller.is_operator, after, follow, conversation.owner == caller.name)
-    stream = ({"id": id and str(id), "event": event["type"], "data": json.dumps(event)} async for id, event in events)
+    stream = (
+        {"id": id and str(id), "event": event["type"], "data": json.dumps(view(event))} async for id, event in events
+    )
     return event_stream(service, stream)

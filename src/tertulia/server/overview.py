@@ -4,15 +4,16 @@ import asyncio
 from typing import Any
 
 import prometheus_client as prometheus
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 
 from tertulia import usage
 from tertulia.errors import ConfigError
 from tertulia.groups import rules
 from tertulia.messages import Json, text_of
 from tertulia.runtime.engine import Engine
+from tertulia.runtime.log import traceback_of
 from tertulia.server.access import Calling, Serving, for_the_operator
-from tertulia.server.shapes import Reply
+from tertulia.server.shapes import Health, Me, Reply, TeamOutline
 from tertulia.teams.team import Team
 
 router, public = APIRouter(tags=["Server"]), APIRouter(tags=["Server"])
@@ -51,18 +52,22 @@ class Metrics:
                 self._tokens.labels(kind).inc(row[f"{kind}_tokens"])
 
 
-@router.get("/me")
+@router.get("/me", response_model=Me)
 async def me(caller: Calling, service: Serving) -> Reply:
     """Who is signed in."""
     role = "operator" if caller.is_operator else "user"
     return Reply({"name": caller.name, "role": role, "roles": caller.roles, "team": service.name})
 
 
-@router.get("/team")
+@router.get("/team", response_model=TeamOutline)
 async def team(caller: Calling, service: Serving) -> Reply:
-    """For the operator: the agents, and who may speak after whom."""
+    """For the operator: the agents, and who may speak after whom. If the team cannot be built, a 500 says why."""
     for_the_operator(caller)
-    return Reply({"name": service.name, **_described(await asyncio.to_thread(service.engine.sample_team))})
+    try:
+        sample = await asyncio.to_thread(service.engine.sample_team)
+    except (Exception, SystemExit) as error:
+        raise HTTPException(500, "{cause}\n\n{text}".format(**traceback_of(error, None))) from None
+    return Reply({"name": service.name, **_described(sample)})
 
 
 def _described(team: Team) -> Json:
@@ -94,7 +99,7 @@ def _described(team: Team) -> Json:
     }
 
 
-@public.get("/healthz")
+@public.get("/healthz", response_model=Health)
 async def health(service: Serving) -> Reply:
     """Whether this server can take a message."""
     await service.check_health()

@@ -14,7 +14,9 @@ from tertulia.server.keys import Keys
 
 
 class Server(uvicorn.Server):
-    def __init__(self, service: Service, sign_in: Authenticate | Keys, host: str, port: int) -> None:
+    def __init__(
+        self, service: Service, sign_in: Authenticate | Keys, host: str, port: int, show_costs: bool = True
+    ) -> None:
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self.socket = socket.create_server((host, port), family=family, backlog=4096)
@@ -26,7 +28,7 @@ class Server(uvicorn.Server):
         self._service, service.stream_grace = service, GRACE + 10
         self._new_key = sign_in.generated if isinstance(sign_in, Keys) else None
         config = uvicorn.Config(
-            app_for(service, sign_in),
+            app_for(service, sign_in, show_costs),
             log_level="warning",
             backlog=4096,
             timeout_keep_alive=75,

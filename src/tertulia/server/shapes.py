@@ -89,6 +89,16 @@ class Whole(Summary):
     last_event_id: int
 
 
+class Step(BaseModel):
+    id: str
+    kind: Literal["text", "call", "code"]
+    text: str | None = Field(None, description="What was said on the way to the answer.")
+    name: str | None = Field(None, description="Of the tool that was called.")
+    status: Literal["running", "done", "failed", "stopped", "unknown"] | None = None
+    exit_code: int | None = None
+    output: str | None = None
+
+
 class Result(BaseModel):
     status: Literal["running", "done", "waiting", "failed", "idle"]
     turn: int | None = None
@@ -102,8 +112,38 @@ class Result(BaseModel):
     cut_off: bool | None = Field(None, description="Whether the model reached its token limit before the text's end.")
     value: Any = Field(None, description="The answer of a team that has an `output` model.")
     unfinished: list[str] | None = Field(None, description="Calls cut short, which may or may not have taken effect.")
+    steps: list[Step] | None = Field(None, description="What the user could see the team do.")
+    limit: Literal["seconds", "usd", "tokens"] | None = Field(None, description="The one that ended the turn.")
+    waiting_for: Literal["model"] | None = Field(None, description="Set if a model had not answered by then.")
     cause: Literal["model", "team"] | None = None
     detail: str | None = Field(None, description="Why the turn failed.")
+
+
+class Me(BaseModel):
+    name: str
+    role: Literal["user", "operator"]
+    roles: list[str] = Field(description="Those whose approvals they may decide.")
+    team: str
+
+
+class Member(BaseModel):
+    name: str
+    kind: Literal["user", "manager", "agent"]
+    description: str
+    system_message: str
+
+
+class TeamOutline(BaseModel):
+    name: str
+    user: str
+    lead: str
+    answer_from: str | None
+    agents: list[Member]
+    edges: list[list[str]] = Field(description="Pairs of names: the second may speak after the first.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
 
 
 class Problem(BaseModel):
