@@ -12,7 +12,7 @@ from tertulia.errors import ConfigError
 from tertulia.messages import Json
 from tertulia.observe.shield import Shield
 from tertulia.secrets import marked, redacted
-from tertulia.tools.calls import arguments_or_text
+from tertulia.tools import arguments_or_text
 
 __all__ = [
     "BaseLogger", "FileLogger", "SqliteLogger", "get_connection", "log_event", "logging_enabled", "read_file",

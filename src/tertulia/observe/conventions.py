@@ -2,7 +2,7 @@
 
 from tertulia import events
 from tertulia.messages import Json, text_of
-from tertulia.tools.calls import arguments_or_text
+from tertulia.tools import arguments_or_text
 
 _PROVIDERS = {
     "azure": "azure.ai.openai", "google": "gcp.gemini", "gemini": "gcp.gemini", "bedrock": "aws.bedrock",

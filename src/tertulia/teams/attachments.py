@@ -8,6 +8,7 @@ from typing import Any
 
 from tertulia.messages import Json
 from tertulia.models import images
+from tertulia.session import Session
 
 MAX_LISTED = 50
 MAX_PICTURES = 20
@@ -37,7 +38,7 @@ def paths_of(names: Iterable[str], agents: Sequence[Any]) -> list[Path]:
 
 def describe(names: Sequence[str], agents: Sequence[Any]) -> list[Json]:
     """Content parts that list the files, with the start of each text and each picture whole. It blocks."""
-    can_open = any(getattr(agent, "runs_code", False) or getattr(agent, "opens_attachments", False) for agent in agents)
+    can_open = _can_open(agents)
     listed = names[:MAX_LISTED]
     lines, pictures = ["Attached, in the current folder:" if can_open else "Attached:"], list[Json]()
     for name, path in zip(listed, paths_of(listed, agents), strict=True):
@@ -47,10 +48,49 @@ def describe(names: Sequence[str], agents: Sequence[Any]) -> list[Json]:
         with suppress(images.UnusableImage):
             pictures.append(images.image_part(images.load(path)))
             continue
-        lines += _sample(path) if can_open else _quoted(path, QUOTED_CHARACTERS // len(listed))
+        if can_open:
+            lines += _sample(path)
+        elif not _is_searched(name, path, len(listed)):
+            lines += _quoted(path, QUOTED_CHARACTERS // len(listed))
     if len(names) > len(listed):
         lines.append(f"- and {len(names) - len(listed):,} more")
     return [{"type": "text", "text": "\n".join(lines)}, *pictures[:MAX_PICTURES]]
+
+
+async def with_passages(parts: Sequence[Json], question: str, agents: Sequence[Any]) -> Sequence[Json]:
+    """For a team that cannot open files, add to the note what the attached documents say on this turn's question."""
+    files = Session.current().attachments
+    if not files or _can_open(agents) or not any(_is_searched(*file, len(files)) for file in files.items()):
+        return parts
+    from tertulia.knowledge.attachments import passages
+
+    note, *pictures = parts or [{"type": "text", "text": ""}]
+    text = f"{note['text']}\n\n{await passages(question, agents[0].name)}".strip()
+    return [{**note, "text": text}, *pictures]
+
+
+def with_links(answer: str) -> str:
+    """The answer, with each citation of an attachment as a link to it."""
+    if not Session.current().attachments:
+        return answer
+    from tertulia.knowledge.attachments import linked
+
+    return linked(answer, Session.current())
+
+
+def _can_open(agents: Iterable[Any]) -> bool:
+    return any(
+        getattr(agent, "runs_code", False)
+        or getattr(agent, "opens_attachments", False)
+        or "search_documents" in getattr(agent, "function_map", ())
+        for agent in agents
+    )
+
+
+def _is_searched(name: str, path: Path, file_count: int) -> bool:
+    from tertulia.knowledge.attachments import is_searched
+
+    return path.is_file() and is_searched(name, path.stat().st_size, QUOTED_CHARACTERS // file_count)
 
 
 def _sample(path: Path) -> list[str]:
@@ -70,7 +110,7 @@ def _start_of(path: Path, characters: int) -> str | None:
     """None if the file is not text."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         text = file.read(characters)
-    return None if "\0" in text or text.startswith("%PDF") else text
+    return None if "\0" in text or text.startswith(("%PDF", "{\\rtf")) else text
 
 
 def _indented(text: str) -> list[str]:

@@ -148,6 +148,8 @@ class Team:
         if attached:
             chat.attached = attachments.paths_of(attached, self.agents)
             chat.attachment_parts = await _bridge.call(attachments.describe, attached, self.agents)
+            session.Session.current().attachments.update(zip(attached, chat.attached, strict=True))
+        chat.attachment_parts = await attachments.with_passages(chat.attachment_parts, text, self.agents)
         view = UserView(chat, self._visible_speakers(), self._shows_code, self.streams is not False, show)
         turn = _TurnRecord(self, chat, view)
         try:
@@ -245,4 +247,5 @@ class _TurnRecord:
         except Refused as refusal:
             return replace(answer, text=str(refusal), stop_reason="refused")
         value = output.parse(text) if output and self._is_typed else None
+        text = text if output else attachments.with_links(text)
         return replace(answer, text=text, value=value, cut_off=self._is_cut_off and not self._is_typed)
