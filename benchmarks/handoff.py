@@ -37,7 +37,14 @@ class Script(BaseHTTPRequestHandler):
         calls = [{"id": f"call_{Script.calls}", "type": "function", "function": function}]
         choice = {"index": 0, "finish_reason": "tool_calls", "message": {"role": "assistant", "tool_calls": calls}}
         usage = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11}
-        reply = {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice], "usage": usage}
+        reply = {
+            "id": "c",
+            "object": "chat.completion",
+            "created": 1,
+            "model": "m",
+            "choices": [choice],
+            "usage": usage,
+        }
         body = json.dumps(reply).encode()
         self.send_response(200)
         self.send_header("content-type", "application/json")
@@ -50,11 +57,11 @@ class Script(BaseHTTPRequestHandler):
 
 
 async def seconds_for_one_chat(url: str, chooser: str, style: str, size: int, handoffs: int) -> float:
+    from autogen.agentchat import a_initiate_group_chat, initiate_group_chat
     from autogen.agentchat.group import AgentTarget, OnCondition, OnContextCondition, StringLLMCondition
     from autogen.agentchat.group.patterns import DefaultPattern
 
     from autogen import ConversableAgent
-    from autogen.agentchat import a_initiate_group_chat, initiate_group_chat
 
     config = {"config_list": [{"model": "m", "base_url": url, "api_key": "none", "price": [0, 0]}]}
     ring = [ConversableAgent(f"agent{n}", llm_config=config) for n in range(size)]

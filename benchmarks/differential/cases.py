@@ -8,7 +8,7 @@ EXPRESSIONS = ["${n} >= 2", "${n} == 1 and not ${flag}", "${flag} | ${n} > 2", "
 
 
 def generate(seed: int, count: int) -> list[dict]:
-    """Half are groups, which both peers run, and half are patterns, which only AG2 has."""
+    """Half are groups, and half are patterns, which only AG2 has."""
     return [(pattern if index % 2 else group)(random.Random(f"{seed}/{index}")) for index in range(count)]
 
 
@@ -40,10 +40,14 @@ def group(rng: random.Random) -> dict:
     case["introductions"] &= case["second_chat"] != "resumed"  # AutoGen 0.2.40 would send them again
     if rng.random() < 0.4:  # every member has a way out: an empty list of edges is a listed difference
         case["graph"] = {name: rng.sample(members, rng.randint(1, len(members))) for name in members}
-    elif len(members) > 2 and "user" in members:  # the peers disagree on an agent's own call when it may not repeat
-        case["runner"] = "user"
+        if rng.random() < 0.6:
+            case["graph"] = {name: sorted({runner, *edges}) for name, edges in case["graph"].items()}
+    elif len(members) > 2:
         case["repeat"] = rng.choice([None, True, False, rng.sample(members, 1)])
-    return case
+    # AG2 ends the chat where the rules keep out the one member that can run a call. AutoGen and Tertulia let it speak.
+    may_be_kept_out = any(runner not in edges for edges in case.get("graph", {}).values())
+    may_be_kept_out |= case.get("repeat") not in (None, True) and runner != "user"
+    return case | {"peers": ["AutoGen"] if may_be_kept_out else ["AutoGen", "AG2"]}
 
 
 def pattern(rng: random.Random) -> dict:
@@ -87,6 +91,7 @@ def pattern(rng: random.Random) -> dict:
 
     return {
         "kind": "pattern",
+        "peers": ["AG2"],
         "pattern": kind,
         "initial": rng.choice(names),
         "agents": {name: agent() for name in names},

@@ -32,7 +32,7 @@ def names_in(path: str) -> list[str]:
     except Exception:
         return []
     defined = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == path]
-    return [name for name in getattr(module, "__all__", defined) if not name.startswith("_")]
+    return [name for name in getattr(module, "__all__", defined) if not name.startswith("_") and len(name) > 1]
 
 
 def unlisted(theirs: dict[str, list[str]], listed: set[str]) -> list[str]:

@@ -2,8 +2,9 @@
 
     python benchmarks/differential/run.py --autogen PYTHON --ag2 PYTHON
 
-Each PYTHON is the interpreter of an environment with `autogen-agentchat==0.2.40` or `autogen[openai]==0.14.1`. Compared:
-each message's speaker, role, text, calls and results; what each member's model was sent; the context; the last speaker.
+Each PYTHON is the interpreter of an environment with `autogen-agentchat==0.2.40` or `autogen[openai]==0.14.1`.
+It compares each message's speaker, role, text, calls and results, what each member's model was sent, the context and
+the last speaker.
 """
 
 import argparse
@@ -48,10 +49,10 @@ def main() -> None:
 
     cases = generate(options.seed, options.cases)
     ours, differences = play(sys.executable, cases), 0
-    for peer, python, kinds in (("AutoGen", options.autogen, ["group"]), ("AG2", options.ag2, ["group", "pattern"])):
+    for peer, python in (("AutoGen", options.autogen), ("AG2", options.ag2)):
         if not python:
             continue
-        numbers = [number for number, case in enumerate(cases) if case["kind"] in kinds]
+        numbers = [number for number, case in enumerate(cases) if peer in case["peers"]]
         found = 0
         for number, theirs in zip(
             numbers, play(str(Path(python).absolute()), [cases[n] for n in numbers]), strict=True

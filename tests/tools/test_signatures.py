@@ -1,5 +1,6 @@
 """The types, defaults, callables and results that people write, as a model meets them."""
 
+import asyncio
 import collections
 import dataclasses
 import datetime as dt
@@ -258,10 +259,21 @@ def test_every_kind_of_callable(call):
     def by_position(n: int, times: int = 2, /):
         return times * n
 
+    @functools.wraps(Doubler().__call__)
+    def blocking(n):
+        return asyncio.run(Doubler()(n))
+
     async def stream(n: int):
         yield 2 * n
 
-    for tool in (Doubler(), Doubler.of_class, by_position, functools.lru_cache(by_position), logged(Doubler())):
+    for tool in (
+        Doubler(),
+        blocking,
+        Doubler.of_class,
+        by_position,
+        functools.lru_cache(by_position),
+        logged(Doubler()),
+    ):
         assert (parameters(tool)["required"], execute(tool, {"n": "4"}, call)) == (["n"], "8")
     assert execute(stream, {"n": 4}, call) == "[8]"
 
@@ -288,6 +300,7 @@ def rows():
         (lambda: pd.DataFrame({"n": range(99)}), "n\n" + "".join(f"{n}\n" for n in range(99))),
         (lambda: pd.DataFrame({"k": ["a"], "n": [1]}).groupby("k").n.sum(), "k,n\na,1\n"),
         (lambda: (n * n for n in range(3)), "[0, 1, 4]"),
+        (lambda: np.array(["2030-01-02"], dtype="datetime64[s]"), '["2030-01-02T00:00:00"]'),
         (rows, '[[1, "a"]]'),
         (lambda: 10**5000, "1" + "0" * 5000),
     ],

@@ -78,7 +78,8 @@ class BackgroundChat(IOStream):
             with self._lock:
                 if condition():
                     return
-                self._waiters.append(change := Future())
+                change: Future[None] = Future()
+                self._waiters.append(change)
             await asyncio.wrap_future(change) if _bridge.is_async() else change.result()
 
     def print_to(self, console: IOStream) -> None:

@@ -194,7 +194,7 @@ class AgentBuilder:
             proxy = UserProxyAgent("Computer_terminal", human_input_mode="NEVER", code_execution_config=code)
         for tool in functions:
             for expert in experts:
-                labels = {"name": tool.get("name"), "description": tool.get("description")}
+                labels: Json = {"name": tool.get("name"), "description": tool.get("description")}
                 offered = expert.register_for_llm(**labels)(tool["function"])
             proxy.register_for_execution(tool.get("name"))(offered)
         self.cached_configs = config

@@ -27,6 +27,8 @@ from tertulia.messages import (
 )
 from tertulia.models.overflow import share_that_fits
 
+__all__ = ["CompressibleAgent"]
+
 Rewrite = Callable[[list[Json]], list[Json]]
 
 _MODES = ("TERMINATE", "COMPRESS", "CUSTOMIZED")
@@ -38,7 +40,12 @@ Say who said what where it matters. Write only the notes, in at most {words} wor
 
 
 class CompressibleAgent(AssistantAgent):
-    """When its history passes `trigger_count`, it stops, has its model summarise, or calls a function of yours."""
+    """When its history passes `trigger_count`, it stops, has its model summarise, or calls a function of yours.
+
+    Args:
+        compress_config: True for the defaults, or a dict with any keys of `DEFAULT_COMPRESS_CONFIG`. With False it is
+            a plain `AssistantAgent`, whose other arguments it takes.
+    """
 
     DEFAULT_COMPRESS_CONFIG: Json = {
         "mode": "TERMINATE", "trigger_count": 0.7, "leave_last_n": 2, "broadcast": True, "verbose": False,

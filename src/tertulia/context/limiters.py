@@ -12,7 +12,12 @@ from tertulia.models.estimates import body_tokens, first_tokens, text_tokens
 
 
 class MessageHistoryLimiter:
-    """Keeps at most the newest `max_messages`, in whole turns. The newest turn stays even if it is longer."""
+    """Keeps at most the newest `max_messages`, in whole turns. The newest turn stays even if it is longer.
+
+    Args:
+        max_messages: How many to keep. By default, all.
+        keep_first_message: Always keep the first one, which is usually the task.
+    """
 
     def __init__(self, max_messages: int | None = None, keep_first_message: bool = False) -> None:
         self._max_messages = history.checked("max_messages", max_messages, 1)
@@ -20,6 +25,7 @@ class MessageHistoryLimiter:
 
     @nonblocking
     def apply_transform(self, messages: list[Json]) -> list[Json]:
+        """The newest messages. The list that was given is left alone."""
         if self._max_messages is None or len(messages) <= self._max_messages:
             return list(messages)
         head = first_turn_end(messages) if self._keep_first_message else 0
@@ -32,6 +38,7 @@ class MessageHistoryLimiter:
         return messages[:head] + messages[max(head, start) :]
 
     def get_logs(self, pre_transform_messages: list[Json], post_transform_messages: list[Json]) -> tuple[str, bool]:
+        """A line about what changed between the two lists, and whether anything did."""
         before, after = len(pre_transform_messages), len(post_transform_messages)
         return f"Kept {after} of {before} messages.", after < before
 
@@ -39,7 +46,15 @@ class MessageHistoryLimiter:
 class MessageTokenLimiter:
     """Cuts the tail off each long text, and keeps turns from the newest back until `max_tokens` are spent.
 
-    Calls, images and filtered-out messages are never cut. Below `min_tokens` in all, nothing is.
+    Calls, images and filtered-out messages are never cut.
+
+    Args:
+        max_tokens_per_message: The most tokens in one text.
+        max_tokens: The most tokens in all.
+        min_tokens: A history shorter than this is left alone.
+        model: Accepted for classic programs. The estimate is one for all models.
+        filter_dict: Picks messages by their fields, such as `{"role": ["system"]}`.
+        exclude_filter: Leave the picked messages alone. With False, change only those.
     """
 
     def __init__(
@@ -62,6 +77,7 @@ class MessageTokenLimiter:
 
     @nonblocking
     def apply_transform(self, messages: list[Json]) -> list[Json]:
+        """The messages that fit, cut as needed. The list that was given is left alone."""
         if not tokens.reaches(messages, self._min_tokens):
             return list(messages)
         if self._total == sys.maxsize:
@@ -86,6 +102,7 @@ class MessageTokenLimiter:
         return kept[::-1]
 
     def get_logs(self, pre_transform_messages: list[Json], post_transform_messages: list[Json]) -> tuple[str, bool]:
+        """A line about what changed between the two lists, and whether anything did."""
         return tokens.savings(pre_transform_messages, post_transform_messages)
 
 

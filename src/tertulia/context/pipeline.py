@@ -1,6 +1,6 @@
 """`TransformMessages`: what a model reads is a view of the history, and the history stays whole."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,14 +15,22 @@ _OURS = (limiters.__name__, rewriters.__name__)  # their transforms change nothi
 
 
 class MessageTransform(Protocol):
-    def apply_transform(self, messages: list[Json]) -> list[Json]: ...
+    """One step of `TransformMessages`."""
+
+    def apply_transform(self, messages: list[Json]) -> list[Json]:
+        """The messages as the model should read them."""
 
     def get_logs(self, pre_transform_messages: list[Json], post_transform_messages: list[Json]) -> tuple[str, bool]:
         """A line about what changed, and whether anything did."""
 
 
 class TransformMessages:
-    """Applies transforms in order before each reply. A leading system message is set aside."""
+    """Applies transforms in order before each reply. A leading system message is set aside.
+
+    Args:
+        transforms: The `MessageTransform`s.
+        verbose: Give a notice when one has changed something.
+    """
 
     def __init__(self, *, transforms: Iterable[MessageTransform] = (), verbose: bool = True) -> None:
         self._transforms, self._verbose = list(transforms), verbose
@@ -31,9 +39,10 @@ class TransformMessages:
                 raise ConfigError(f"A transform is an object with apply_transform(messages), not {transform!r}.")
 
     def add_to_agent(self, agent: Any) -> None:
+        """Shape what this agent's model reads from now on."""
         earlier = [getattr(hook, "__self__", None) for hook in agent.hook_lists[_HOOK]]
         is_first = not any(isinstance(owner, _Attachment) for owner in earlier)
-        agent.register_hook(_HOOK, _Attachment(self, agent, is_first).hook)
+        agent.register_hook(_HOOK, _Attachment(self._transform_messages, agent, is_first).hook)
 
     @_bridge.callback
     async def _transform_messages(self, messages: list[Json]) -> list[Json]:
@@ -54,7 +63,7 @@ class TransformMessages:
 
 @dataclass
 class _Attachment:
-    transforms: TransformMessages
+    transform: Callable[..., Any]
     agent: Any
     is_first: bool
 
@@ -63,7 +72,7 @@ class _Attachment:
         if self.is_first:  # so that no cut hides a TERMINATE, or breaks code that is about to run
             reply_context(self.agent).full_history = messages
         with events.muted_if(self.agent.silent):
-            view: list[Json] = await _bridge.inline(self.transforms._transform_messages, list(messages))
+            view: list[Json] = await _bridge.inline(self.transform, list(messages))
         return view
 
     hook.copies = True  # type: ignore[attr-defined]  # so the core need not copy the history for it

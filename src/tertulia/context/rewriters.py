@@ -13,7 +13,15 @@ from tertulia.models.cache import AbstractCache
 
 
 class TextMessageContentName:
-    """Writes each speaker's name into the text, for servers that never show `name` to the model."""
+    """Writes each speaker's name into the text, for servers that never show `name` to the model.
+
+    Args:
+        position: Whether the name goes at the "start" or the "end".
+        format_string: What is added, with `{name}` in it.
+        deduplicate: Skip a text that already has it.
+        filter_dict: Picks messages by their fields, such as `{"role": ["system"]}`.
+        exclude_filter: Leave the picked messages alone. With False, change only those.
+    """
 
     def __init__(
         self,
@@ -32,6 +40,7 @@ class TextMessageContentName:
 
     @nonblocking
     def apply_transform(self, messages: list[Json]) -> list[Json]:
+        """The messages, with their speakers' names. The list that was given is left alone."""
         return [self._named(message) if self._is_chosen(message) else message for message in messages]
 
     def _named(self, message: Json) -> Json:
@@ -45,17 +54,29 @@ class TextMessageContentName:
         return history.changed(message, content=added + content if self._at_start else content + added)
 
     def get_logs(self, pre_transform_messages: list[Json], post_transform_messages: list[Json]) -> tuple[str, bool]:
+        """A line about what changed between the two lists, and whether anything did."""
         count = sum(old != new for old, new in zip(pre_transform_messages, post_transform_messages, strict=False))
         return f"Wrote the speaker's name into {count} messages.", count > 0
 
 
 class TextCompressor(Protocol):
+    """What `TextMessageCompressor` shortens texts with."""
+
     def compress_text(self, text: str, **compression_params: Any) -> Json:
         """Gives a dict with the shorter text as `compressed_prompt`."""
 
 
 class TextMessageCompressor:
-    """Passes each text through a compressor, once. A `cache` keeps the results between runs."""
+    """Passes each text through a compressor, once.
+
+    Args:
+        text_compressor: A `TextCompressor`.
+        min_tokens: A history shorter than this is left alone.
+        compression_params: Keywords for its `compress_text`.
+        cache: Keeps the results between runs.
+        filter_dict: Picks messages by their fields, such as `{"role": ["system"]}`.
+        exclude_filter: Leave the picked messages alone. With False, change only those.
+    """
 
     def __init__(
         self,
@@ -77,6 +98,7 @@ class TextMessageCompressor:
         self._shorter = lru_cache(maxsize=100_000)(self._compress)
 
     def apply_transform(self, messages: list[Json]) -> list[Json]:
+        """The messages, compressed. The list that was given is left alone."""
         if not tokens.reaches(messages, self._min_tokens):
             return list(messages)
         return [history.with_contents(m, self._rewritten) if self._is_chosen(m) else m for m in messages]
@@ -97,4 +119,5 @@ class TextMessageCompressor:
         return str(shorter)
 
     def get_logs(self, pre_transform_messages: list[Json], post_transform_messages: list[Json]) -> tuple[str, bool]:
+        """A line about what changed between the two lists, and whether anything did."""
         return tokens.savings(pre_transform_messages, post_transform_messages)

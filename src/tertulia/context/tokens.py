@@ -34,6 +34,7 @@ def get_max_token_limit(model: str = DEFAULT_MODEL) -> int:
 
 
 def token_left(input: str | Json | list[Any], model: str = DEFAULT_MODEL) -> int:
+    """About how many tokens of the model's window the input leaves free."""
     return get_max_token_limit(model) - count_token(input, model)
 
 

@@ -8,6 +8,13 @@ from tertulia.agents.base import BaseAgent
 from tertulia.agents.protocol import Agent
 from tertulia.errors import ConfigError, require
 
+__all__ = [
+    "check_graph_validity",
+    "has_self_loops",
+    "invert_disallowed_to_allowed",
+    "visualize_speaker_transitions_dict",
+]
+
 Graph = dict[Any, list[Any]]
 logger = logging.getLogger("tertulia")
 
@@ -17,6 +24,7 @@ def names(agents: Any) -> str:
 
 
 def has_self_loops(allowed_speaker_transitions: Graph) -> bool:
+    """Whether the graph lets some agent speak twice running."""
     return any(agent in successors for agent, successors in allowed_speaker_transitions.items())
 
 
@@ -43,6 +51,7 @@ def check_graph_validity(allowed_speaker_transitions_dict: Graph, agents: Sequen
 
 
 def invert_disallowed_to_allowed(disallowed_speaker_transitions_dict: Graph, agents: Sequence[Any]) -> Graph:
+    """The graph of every transition among `agents` that the given one does not have."""
     forbidden = disallowed_speaker_transitions_dict
     return {agent: [other for other in agents if other not in forbidden.get(agent, ())] for agent in agents}
 

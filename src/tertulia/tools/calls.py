@@ -54,6 +54,7 @@ class ToolRunner:
 
     @cached_property
     def signature(self) -> Signature:
+        """For the core: the function's parameters."""
         return Signature(self.function)
 
     async def _text(self, work: Any) -> str:
@@ -72,7 +73,7 @@ class ToolRunner:
             raise
 
     async def prepared(self, args: tuple[Any, ...], arguments: Json, agent: Any) -> tuple[list[Any], Json]:
-        """The function's own `args` and `kwargs`: converted, with what the program supplies."""
+        """For the core: the function's own `args` and `kwargs`: converted, with what the program supplies."""
         signature = self.signature
         by_position = [p.name for p in signature.python.parameters.values() if p.kind < p.VAR_POSITIONAL]
         if len(args) > len(by_position):  # some go to *args, so none can go by name

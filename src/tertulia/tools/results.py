@@ -61,9 +61,9 @@ def _in_full(value: Any) -> Any:
     if hasattr(kind, "to_csv") and hasattr(kind, "index"):  # pandas
         has_labels = type(value.index).__name__ != "RangeIndex" or value.index.name is not None
         return _first_rows(value, value.head).to_csv(index=has_labels, lineterminator="\n")
-    if hasattr(kind, "write_csv"):  # Polars
-        return _first_rows(value, value.head).write_csv()
-    for method in ("tolist", "to_list", "to_pylist"):  # NumPy and PyTorch, Polars, Arrow
+    if kind.__module__ == "numpy" and getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        return _first_rows(value, lambda count: value[:count]).astype(str).tolist()  # or times become bare integers
+    for method in ("tolist", "to_list", "to_dicts", "to_pylist"):  # NumPy and PyTorch, Polars, Arrow
         if hasattr(kind, method):
             return getattr(_first_rows(value, lambda count: value[:count]), method)()
     return value

@@ -83,7 +83,8 @@ def _object(parameters: list[Parameter]) -> Json:
     whole = {"type": "object", "properties": properties, "required": [p.name for p in parameters if p.is_required]}
     if "#/$defs/" in str(properties):
         whole["$defs"] = definitions
-    return _portable(whole)
+    portable: Json = _portable(whole)
+    return portable
 
 
 def _property(parameter: Parameter, schema: Json, definitions: Json) -> Json:

@@ -116,9 +116,10 @@ def docstring_of(function: Callable[..., Any]) -> str | None:
 
 
 def is_async(function: Callable[..., Any]) -> bool:
-    """Whether calling it gives a coroutine, as far as can be told beforehand."""
-    candidates = (one for layer in layers(function) for one in (layer, type(layer).__call__))
-    return any(map(inspect.iscoroutinefunction, candidates))
+    """Whether it is async itself. A decorator around an async function may be one that blocks until it is done."""
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def _changes_signature(function: Any) -> bool:
@@ -183,7 +184,8 @@ def _described(name: str, annotation: Any, default: Any) -> Parameter:
         field = FieldInfo.from_annotated_attribute(annotation, default)
     # Only what applies to a bare type is kept: pydantic warns of a default or an alias there.
     kept = Field(examples=field.examples, discriminator=field.discriminator, json_schema_extra=field.json_schema_extra)
-    limited = Annotated[(field.annotation, *field.metadata, kept)]  # type: ignore[valid-type]
+    parts = (field.annotation, *field.metadata, kept)
+    limited: Any = Annotated[parts]  # type: ignore[valid-type]
     shown_default = EMPTY if field.is_required() or field.default_factory else field.default
     return Parameter(name, limited, shown_default, description or field.description, field)
 

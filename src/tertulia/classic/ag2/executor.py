@@ -6,6 +6,7 @@ from typing import Any
 
 from tertulia import _bridge
 from tertulia.agents.base import BaseAgent
+from tertulia.agents.chat import instruction_for
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.scope import Instruction
 from tertulia.classic.ag2.conditions import OnCondition, is_open
@@ -41,6 +42,8 @@ class HandoffInstruction(Instruction):
         self.open = {name: one for name, one in named_handoffs(agent).items() if is_open(one, agent, messages)}
         self.tools = [_schema(name, one.condition.get_prompt(agent, messages)) for name, one in self.open.items()]
         self._hidden = hidden
+        if of_the_team := instruction_for(agent):
+            self.text = of_the_team.text
 
     def shown(self, messages: list[Json]) -> list[Json]:
         if not self._hidden:
@@ -145,7 +148,9 @@ def _function_for(name: str, caller: Any, members: list[Any]) -> Callable[..., A
     is_ambiguous = any(tool.func is not offered[0].func for tool in offered)
     if is_ambiguous and name not in caller.function_map:
         return offered[0]
-    return next(iter((*executable, *offered)), None)
+    if executable:
+        return executable[0]
+    return offered[0] if offered else None
 
 
 def _never(message: Json) -> bool:
