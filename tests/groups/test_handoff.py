@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support import proxy, said
 
 from autogen import ConversableAgent, GroupChat, GroupChatManager, events
+from tertulia import Team
 from tertulia.testing import Call
 
 
@@ -105,3 +106,23 @@ def test_the_line_never_shows_and_nothing_else_is_lost_however_it_is_cut(words, 
     edges = sorted({0, len(reply), *(max(0, len(reply) - back) for back in cuts)})
     pieces = [reply[start:end] for start, end in pairwise(edges)]
     assert streamed(pieces) == (body, body, "nexus" if line else "fallback")
+
+
+@pytest.mark.parametrize(("reply", "speakers"), [("Which day?", "a user"), ("Which day?\nNEXT: c", "a c")])
+def test_a_question_that_names_nobody_goes_to_the_user(server, table, reply, speakers):
+    server.model("a", reply)
+    assert table.seat("handoff", chair="b", first_speaker=table.a, max_round=3).talk().speakers == speakers
+    assert not server.asked("chair")
+
+
+def test_it_is_the_answer_where_the_teams_user_is_no_member(server, table):
+    server.model("a", "Which day?")
+    group = GroupChat([table.a, table.b], speaker_selection_method="handoff", first_speaker=table.a)
+    answer = Team(table.user, GroupChatManager(group)).ask("Book it.")
+    assert (answer.text, answer.stop_reason, len(server.requests)) == ("Which day?", "terminated", 1)
+
+
+def test_a_typed_speaker_is_not_asked_for_the_line(server, table):
+    table.a.llm_config = server.model("a", '{"sure": "why?"}', response_format={"type": "json_object"})
+    assert table.seat("handoff", chair="c", first_speaker=table.a, max_round=3).talk().speakers == "a c"
+    assert "NEXT" not in server.prompt("a") and "NEXT" in server.prompt("c")

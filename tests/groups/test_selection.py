@@ -195,3 +195,22 @@ def test_picking_can_be_overridden(table, method):
 def test_mentions(text, found):
     agents = [proxy(name) for name in ("Weather_reporter", "Coder", "Senior Coder", "C++", "程序员")]
     assert GroupChat(agents)._mentioned_agents(text, agents) == found
+
+
+@pytest.mark.parametrize(
+    ("turns", "situation", "order"),
+    [
+        ([("c", "Done.")], "c has just spoken", ["a", "b", "user"]),
+        ([("a", "Done."), ("c", "Done.")], "c has just spoken", ["b", "a", "user"]),
+        ([("b", "Which day?")], "b has asked a question", ["user", "a", "c"]),
+        ([("b", "Which day?"), ("user", "Monday.")], "user has answered b's question", ["b", "a", "c"]),
+        ([("a", "Draft."), ("b", "Redo it."), ("a", "Redone.")], "a has just spoken", ["b", "c", "user"]),
+    ],
+)
+def test_the_selector_is_told_where_the_chat_stands_and_may_choose_anyone(server, table, turns, situation, order):
+    table.seat("auto", chair=['{"speaker": "same speaker"}'])
+    table.group.messages += [{"name": name, "content": text} for name, text in [("user", "task"), *turns]]
+    last = table.group.agent_by_name(turns[-1][0])
+    assert table.group.select_speaker(last, table.manager) is last
+    question = server.asked("chair")[0]["messages"][-1]["content"]
+    assert situation in question and str(order) in question

@@ -37,8 +37,8 @@ _MORE_TO_COME = re.compile(
 _SIGN_OFF = re.compile(
     r"\b(?:task|work|job|that|it|this|everything|all|we|i)\b[a-z'’ ]{0,20}"
     r"\b(?:finished|completed?|done|solved|answered)(?: now| successfully)?[.!]*\Z"
-    r"|\A(?:done|finished|ok|okay|yes|no|sure|understood|great|goodbye|bye)[.!]*\Z"
-    r"|\b(?:you['’]re welcome|thank you|thanks|glad|anything else|let me know|feel free)\b"
+    r"|\A(?:done|finished|ok|okay|understood|thanks|thank you|goodbye|bye)[.!]*\Z"
+    r"|\b(?:you['’]re welcome|glad (?:to|i could) help|anything else|let me know|feel free)\b"
     r"|\bnothing (?:more|else|further)\b",
     re.IGNORECASE,
 )

@@ -14,7 +14,7 @@ from tertulia import Budget
 from tertulia.cli.chat import Model, use_model
 from tertulia.io import printable
 from tertulia.models.defaults import model_config
-from tertulia.teams.loading import load_factory
+from tertulia.teams.loading import load_factory, load_function
 
 if TYPE_CHECKING:
     from tertulia.testing import CaseResult, Report
@@ -96,7 +96,7 @@ def _scorer(score: str | None, judge_model: str | None, criteria: str) -> Any:
         if (score or "judge").lower() != "judge":
             raise typer.BadParameter("--judge-model and --criteria go with --score judge.")
         return ModelJudge(model_config(judge_model), criteria)
-    return load_factory(score) if score and ".py:" in score else score or "contains"
+    return load_function(score) if score and ".py:" in score else score or "contains"
 
 
 def _show_progress(result: "CaseResult", report: "Report") -> None:

@@ -29,12 +29,20 @@ class Case:
         task: What the team is asked.
         expected: The right answer. None if the case gives none.
         fields: Every field of the case, as it was written.
+        folder: Where the paths in its `files` start from.
     """
 
     id: str
     task: str
     expected: Any
     fields: Json
+    folder: Path
+
+    @property
+    def files(self) -> list[Path]:
+        """What is attached to the task: the path, or the list of paths, in the field `files`."""
+        given = _field(self.fields, ("files",)) or []
+        return [self.folder / Path(name).expanduser() for name in (given if isinstance(given, list) else [given])]
 
     @property
     def fingerprint(self) -> str:
@@ -45,10 +53,12 @@ class Case:
 
 def load_cases(source: Cases) -> list[Case]:
     if isinstance(source, str | os.PathLike):
-        rows = _read(Path(source).expanduser())
+        path = Path(source).expanduser()
+        rows, folder = _read(path), path.parent
     else:
+        folder = Path()
         rows = ((f"Case {number}", row) for number, row in enumerate(source, 1))
-    cases = [_case(number, place, row) for number, (place, row) in enumerate(rows, 1)]
+    cases = [_case(number, place, row, folder) for number, (place, row) in enumerate(rows, 1)]
     if not cases:
         raise ConfigError('There are no cases. Each is like {"task": "What is 6 times 7?", "expected": "42"}.')
     if repeated := [name for name, count in Counter(case.id for case in cases).items() if count > 1]:
@@ -56,14 +66,14 @@ def load_cases(source: Cases) -> list[Case]:
     return cases
 
 
-def _case(number: int, place: str, row: Any) -> Case:
+def _case(number: int, place: str, row: Any, folder: Path) -> Case:
     if not isinstance(row, Mapping):
         raise ConfigError(f'{place} must be an object, like {{"task": "What is 6 times 7?", "expected": "42"}}.')
     task = _field(row, _TASK_NAMES)
     if not isinstance(task, str):
         raise ConfigError(f"{place} has no task. Put its text in a field called task; it has {list(row)}.")
     own_id = _field(row, ("id",))
-    return Case(str(number if own_id is None else own_id), task, _field(row, _EXPECTED_NAMES), dict(row))
+    return Case(str(number if own_id is None else own_id), task, _field(row, _EXPECTED_NAMES), dict(row), folder)
 
 
 def _field(row: Mapping[str, Any], names: tuple[str, ...]) -> Any:

@@ -3,9 +3,10 @@
 import inspect
 import os
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from tertulia import _bridge, events
@@ -14,10 +15,12 @@ from tertulia.agents.result import ChatResult
 from tertulia.errors import ConfigError
 from tertulia.io import IOConsole, IOStream
 from tertulia.messages import spelled_out
+from tertulia.sandbox.folders import forced_work_dir
 from tertulia.secrets import scrub
 from tertulia.session import Session
+from tertulia.teams.attachments import work_dir_of
 from tertulia.teams.loading import build
-from tertulia.teams.team import Answer
+from tertulia.teams.team import Answer, Team
 from tertulia.testing.evaluation import results_file
 from tertulia.testing.evaluation.cases import Case, Cases, load_cases
 from tertulia.testing.evaluation.report import CaseResult, Report
@@ -142,7 +145,9 @@ class _Evaluation:
         team = await _bridge.call(build, self._team)
         for agent in team.agents:
             agent.human_input_mode = "NEVER"
-        return await (team.a_ask(case.task) if _bridge.is_async() else _bridge.call(team.ask, case.task))
+        with _own_work_folder(team):
+            ask = team.a_ask if _bridge.is_async() else team.ask
+            return await _bridge.call(ask, case.task, files=case.files)
 
     async def _score(self, result: CaseResult, case: Case) -> None:
         def count(event: events.Event) -> None:
@@ -182,6 +187,16 @@ class _TeamObserver:
 class _NoPerson(IOConsole):
     def input(self, prompt: str = "", *, password: bool = False) -> str:
         return "exit"  # which also refuses a tool that needs approval
+
+
+@contextmanager
+def _own_work_folder(team: Team) -> Iterator[None]:
+    """Keep one case's files from the next. A `work_dir` that the team names may hold its data, so it stays."""
+    if work_dir_of(team.agents) is not None:
+        yield
+        return
+    with TemporaryDirectory(prefix="tertulia-case-", ignore_cleanup_errors=True) as folder, forced_work_dir(folder):
+        yield
 
 
 def _take_answer(result: CaseResult, returned: Any) -> None:
