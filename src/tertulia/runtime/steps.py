@@ -78,13 +78,12 @@ class Steps:
             self._finish(key, status=outcome[1] if outcome else "stopped")
 
     def before(self, answer: str | None) -> list[Json]:
-        """The turn's steps, for its result. The answer is not one of them."""
+        """The turn's steps, for its result. Last words that are its text are left out."""
         if self._held and self._held[0] != answer:
             self.release_words()
         steps = [step for step in self._of_this_turn.values() if step.get("status") != "running"]
-        words = [step for step in steps if step["kind"] == "text"]
-        if words and words[-1]["text"] == answer and not self._held:
-            steps.remove(words[-1])
+        if steps and answer and steps[-1].get("text") == answer:
+            steps.pop()
         return steps
 
     def _store(self, step: Json, **extra: object) -> bool:

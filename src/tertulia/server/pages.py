@@ -1,12 +1,10 @@
 """The web page and the API's reference. Neither loads anything from elsewhere, since this origin holds a key."""
 
-import json
 import mimetypes
-from html import escape
 from pathlib import Path
 
-from fastapi import APIRouter, Request
-from fastapi.responses import FileResponse, HTMLResponse
+from fastapi import APIRouter
+from fastapi.responses import FileResponse
 
 WEB = Path(__file__).with_name("web")
 POLICY = (
@@ -26,20 +24,5 @@ async def page() -> FileResponse:
 
 
 @router.get("/docs")
-async def reference(request: Request) -> HTMLResponse:
-    schema = request.app.openapi()
-    parts = ['<h1>HTTP API</h1><p>Send Authorization: Bearer KEY. <a href="openapi.json">The OpenAPI schema</a></p>']
-    for path, methods in schema["paths"].items():
-        for method, route in methods.items():
-            parts.append(f"<h2><code>{method.upper()} {escape(path)}</code></h2><p>{escape(route['description'])}</p>")
-            if parameters := [f"{p['name']} ({p['in']})" for p in route.get("parameters", ())]:
-                parts.append(f"<p>Parameters: {escape(', '.join(parameters))}</p>")
-            parts.append(
-                _folded("Request and responses", {k: route[k] for k in ("requestBody", "responses") if k in route})
-            )
-    parts += ["<h2>Bodies</h2>", *(_folded(name, body) for name, body in schema["components"]["schemas"].items())]
-    return HTMLResponse(f'<!doctype html><html lang="en"><title>HTTP API</title>{"".join(parts)}</html>')
-
-
-def _folded(title: str, value: object) -> str:
-    return f"<details><summary>{escape(title)}</summary><pre>{escape(json.dumps(value, indent=2))}</pre></details>"
+async def reference() -> FileResponse:
+    return FileResponse(WEB / "reference.html")

@@ -16,28 +16,40 @@ async function explain(response) {
   const said = typeof detail === "string" ? detail : `The server answered ${response.status}.`;
   const wait = response.headers.get("Retry-After");
   if (response.status === 401) return "That key was not accepted.";
-  if (response.status === 413) return `That message is too long. ${said}`;
+  if (response.status === 413) return `That is too large to send. ${said}`;
   if (response.status === 429 && wait) return `${said} You can try again in ${wait} s.`;
   return said;
 }
 
+/** `body` is a file, or else is sent as JSON. */
 export async function request(path, { method, body, headers, signal } = {}) {
-  headers = { Authorization: `Bearer ${access.key}`, ...(body && { "Content-Type": "application/json" }), ...headers };
+  const isJson = body && !(body instanceof Blob);
+  headers = new Headers(headers);
+  if (access.key) headers.set("Authorization", `Bearer ${access.key}`);
+  if (isJson) headers.set("Content-Type", "application/json");
   let response;
   try {
-    response = await fetch(path, { method, headers, signal, body: JSON.stringify(body), cache: "no-store" });
+    response = await fetch(path, {
+      method,
+      headers,
+      signal,
+      body: isJson ? JSON.stringify(body) : body,
+      cache: "no-store",
+    });
   } catch (error) {
     throw error.name === "AbortError" ? error : new ApiError(0, "The server cannot be reached. Try again shortly.");
   }
   if (response.ok) return response;
   const error = new ApiError(response.status, await explain(response));
-  if (response.status === 401) access.onRefused(error);
+  if (response.status === 401) access.onRefused();
   throw error;
 }
 
 export const json = async (path, options) => (await request(path, options)).json();
 
 export const pathOf = (id, ...parts) => ["conversations", id, ...parts].map(encodeURIComponent).join("/");
+
+export const filePath = (id, path) => pathOf(id, "files", ...path.split("/"));
 
 /** The server-sent events of a response. `EventSource` would do, but it cannot send a key. */
 async function* eventsOf(response, onBytes) {
@@ -54,7 +66,7 @@ async function* eventsOf(response, onBytes) {
           .find((line) => line.startsWith(name))
           ?.slice(name.length);
       const data = field("data:");
-      if (data) yield { ...JSON.parse(data), id: Number(field("id:") ?? 0) };
+      if (data) yield { ...JSON.parse(data), eventId: Number(field("id:") ?? 0) };
     }
   }
 }
@@ -80,7 +92,7 @@ export async function follow(id, after, signal, { onEvent, onLink }) {
       onLink(true);
       for await (const event of eventsOf(response, alive)) {
         if (signal.aborted) return;
-        [after, failures] = [event.id || after, 0];
+        [after, failures] = [event.eventId || after, 0];
         onEvent(event);
       }
     } catch (error) {

@@ -1,97 +1,101 @@
 // Signing in, and choosing the conversation from the address.
 
 import { access, json } from "./api.js";
+import * as approvals from "./approvals.js";
 import * as composer from "./composer.js";
 import { Conversation } from "./conversation.js";
-import { $, complain, icon } from "./dom.js";
+import { $, complain, icon, onSubmit } from "./dom.js";
 import * as inspector from "./inspector.js";
+import * as keys from "./keys.js";
 import * as panels from "./panels.js";
 import * as sidebar from "./sidebar.js";
+import * as spend from "./spend.js";
 
-const KEY = `tertulia.key:${location.pathname}`;
 const LIST_REFRESH = 15_000;
 
 let me = null;
 let conversation = null;
 
-function forgetKey() {
-  for (const storage of [sessionStorage, localStorage]) storage.removeItem(KEY);
-}
+const idInAddress = () => new URLSearchParams(location.hash.slice(1)).get("c");
+const startAfresh = () => location.replace(location.pathname); // a fresh page holds nothing of the last person's
 
 function showDoor(error) {
   conversation?.close();
   me = conversation = null;
-  $("confirm").close();
+  document.querySelector("dialog[open]")?.close();
   $("app").hidden = true;
   $("door").hidden = false;
   $("door-error").textContent = error?.message ?? "";
   $("key").focus();
 }
 
-async function signIn(key, storage) {
+/** `keeping` is given for a key that is not stored yet: see `keys.keep`. */
+async function signIn(key, keeping) {
   // Pasted keys bring spaces along, and a header holds only ASCII.
   access.key = key.trim().replace(/[^ -~]/g, "?");
+  conversation?.close();
+  me = null;
   try {
-    const user = await json("me");
-    inspector.start(user.role === "operator" ? await json("team") : null);
-    me = user;
+    me = await json("me");
   } catch (error) {
     $("key").value = key;
-    return showDoor(error);
+    return showDoor(key || error.status !== 401 ? error : null);
   }
-  storage.setItem(KEY, key);
+  if (keeping) keys.keep(access.key, keeping);
   $("key").value = "";
   $("door").hidden = true;
   $("app").hidden = false;
+  $("sign-out").hidden = !access.key;
   $("team-name").textContent = me.team;
-  panels.start(me);
-  sidebar.start(me);
-  open(new URLSearchParams(location.hash.slice(1)).get("c"));
+  for (const part of [inspector, panels, sidebar, approvals, spend]) part.start(me);
+  open(idInAddress());
 }
 
-async function open(id) {
+function open(id) {
   conversation?.close();
   complain();
   sidebar.select(id);
   panels.closeDrawer();
-  conversation = new Conversation(me, id);
+  conversation = new Conversation(me, id, () => leaveMissing(id ?? conversation.id));
   composer.focus();
-  try {
-    await conversation.loaded;
-  } catch (error) {
-    if (error.status !== 404) return complain(error);
-    history.replaceState(null, "", "#");
-    open(null);
-    complain(new Error("That conversation has been deleted, or is not yours."));
-  }
+}
+
+function leaveMissing(id) {
+  history.replaceState(null, "", "#");
+  open(null);
+  composer.discard(`${me.name}:${id}`);
+  sidebar.refresh();
+  complain(new Error("That conversation has been deleted, or is not yours."));
 }
 
 function route() {
   const linked = location.hash.match(/^#key=(.+)/)?.[1];
   if (linked) {
     history.replaceState(null, "", location.pathname + location.search);
-    return signIn(new URLSearchParams(`key=${linked.replace(/[+&]/g, encodeURIComponent)}`).get("key"), sessionStorage);
+    const key = new URLSearchParams(`key=${linked.replace(/[+&]/g, encodeURIComponent)}`).get("key");
+    return signIn(key, { remember: false });
   }
-  if (me) return open(new URLSearchParams(location.hash.slice(1)).get("c"));
-  const key = sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
-  return key ? signIn(key, sessionStorage) : showDoor();
+  if (me) return open(idInAddress());
+  return signIn(keys.stored()); // with no key, the application's own cookie may do
 }
 
-function onSubmit(id, handle) {
-  $(id).addEventListener("submit", (event) => {
-    event.preventDefault();
-    handle();
-  });
+function refreshLists() {
+  if (!me || document.hidden) return;
+  sidebar.refresh();
+  approvals.refresh();
 }
 
-access.onRefused = (error) => {
-  forgetKey();
-  showDoor(me ? new Error("Your key is no longer accepted. Sign in again: what you typed is kept.") : error);
+access.onRefused = () => {
+  keys.forget(access.key);
+  if (me) showDoor(new Error("Your key is no longer accepted. Sign in again: what you typed is kept."));
 };
+keys.watch(() => me && keys.stored() !== access.key && startAfresh());
 
-onSubmit("door-form", () => signIn($("key").value, $("remember").checked ? localStorage : sessionStorage));
-onSubmit("composer", () => $("message").value.trim() && conversation.send($("message").value, { typed: true }));
+onSubmit($("door-form"), () => signIn($("key").value, { remember: $("remember").checked }));
+onSubmit($("composer"), () => conversation.submit());
 $("stop").addEventListener("click", ({ detail }) => detail < 2 && conversation.stop()); // not a double click on Send
+$("rename").addEventListener("click", () => conversation.rename());
+$("show-files").addEventListener("click", () => conversation.showFiles());
 $("skip").addEventListener("click", () => $("message").focus());
 $("new").addEventListener("click", () => (conversation.id ? (location.hash = "") : open(null)));
 $("dismiss").addEventListener("click", () => {
@@ -99,14 +103,13 @@ $("dismiss").addEventListener("click", () => {
   composer.focus();
 });
 $("sign-out").addEventListener("click", () => {
-  forgetKey();
-  for (const name of Object.keys(sessionStorage)) if (name.startsWith("tertulia.")) sessionStorage.removeItem(name);
-  location.replace(location.pathname); // a fresh page holds nothing of theirs
+  keys.signOutEverywhere();
+  startAfresh();
 });
 for (const node of document.querySelectorAll("[data-icon]")) node.prepend(icon(node.dataset.icon));
+for (const node of document.querySelectorAll("[data-closes]")) node.onclick = () => node.closest("dialog").close();
 
-const refreshList = () => me && !document.hidden && sidebar.refresh();
-setInterval(refreshList, LIST_REFRESH);
-document.addEventListener("visibilitychange", refreshList);
+setInterval(refreshLists, LIST_REFRESH);
+document.addEventListener("visibilitychange", refreshLists);
 addEventListener("hashchange", route);
 route();

@@ -22,6 +22,15 @@ function coloured(text, language) {
   return span(hljs.highlight(text, { language })._emitter.rootNode); // its tree, so that no HTML is parsed
 }
 
+/** A call with the letters that JSON escaped put back: José. Whatever is invisible, or has a meaning in JSON, stays escaped. */
+export const readable = (call) =>
+  call.replace(/\\\\|\\ud[89ab]\p{AHex}{2}\\u\p{AHex}{4}|\\u\p{AHex}{4}/giu, (escape) => {
+    const character = JSON.parse(`"${escape.toLowerCase()}"`);
+    return /[\p{ASCII}\p{C}\p{Z}\p{Default_Ignorable_Code_Point}]/u.test(character) ? escape : character;
+  });
+
+export const callBlock = (call) => codeBlock(readable(call), "python", "tool call");
+
 export function codeBlock(text, language, label = language || "text") {
   // Marks that reorder text could make code read differently from how it runs.
   const shown = text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`);

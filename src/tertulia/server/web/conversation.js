@@ -2,36 +2,41 @@
 
 import { follow, json, pathOf } from "./api.js";
 import * as composer from "./composer.js";
-import { $, complain } from "./dom.js";
+import { $, complain, showDialog } from "./dom.js";
 import { Files } from "./files.js";
 import * as inspector from "./inspector.js";
+import { Outgoing, deleteQuietly, isRefusal, resend } from "./outbox.js";
 import * as sidebar from "./sidebar.js";
 import * as thread from "./thread.js";
 
-const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+const UNTITLED = "New conversation";
+
+const isUnsettled = (message) => message.steps?.some(({ status }) => status === "unknown");
 
 export class Conversation {
   #life = new AbortController();
   #stream = null;
+  #files = null; // set once it is loaded
+  #title = "";
   #status = "idle";
   #owner = null; // set when it is somebody else's
-  #turn = 0;
+  #question = null; // the one that waits
   #drawn = 0; // the last event that the loaded messages cover
   #heard = 0;
   #unconfirmed = null;
+  #unsentId = null; // made for a first message that may not have arrived
   #busy = false;
 
-  /** With no `id`, it is made on the server at the first message, so that none is left empty. */
-  constructor(me, id) {
-    this.me = me;
-    this.id = id;
+  /** With no `id`, it is made on the server at the first message. `onGone` hears that there is no such conversation. */
+  constructor(me, id, onGone) {
+    Object.assign(this, { me, id, onGone });
     composer.use(`${me.name}:${id ?? ""}`);
     thread.show(id ? null : []);
     inspector.show(null);
-    this.#setTitle(id ? "" : "New conversation");
+    this.#setTitle(id ? "" : UNTITLED);
     this.#setStatus("idle");
     $("offline").hidden = true;
-    this.loaded = id ? this.#load() : Promise.resolve();
+    if (id) this.#open();
     document.addEventListener("visibilitychange", () => this.#listen(), { signal: this.#life.signal });
   }
 
@@ -39,35 +44,61 @@ export class Conversation {
     this.#life.abort();
   }
 
-  async #load() {
-    this.#begin(await json(pathOf(this.id), { signal: this.#life.signal }));
+  async #open() {
+    try {
+      await this.#load();
+    } catch (error) {
+      if (error.status === 404) this.onGone();
+      else if (!this.#life.signal.aborted) thread.showUnloaded(error, () => this.#open());
+    }
   }
 
-  #begin({ owner, title, status, messages = [], last_event_id }) {
+  async #load() {
     const { signal } = this.#life;
+    const { owner, title, status, messages, last_event_id } = await json(pathOf(this.id), { signal });
+    this.#hangUp();
     this.#owner = owner === this.me.name ? null : owner;
-    this.#turn = messages.at(-1)?.turn ?? 0;
-    this.#drawn = last_event_id ?? 0;
-    this.#heard = this.me.role === "operator" ? 0 : this.#drawn; // the inner transcript is only in the events
-    const reply = this.#owner ? null : (content) => this.send(content);
-    thread.show(messages, { files: new Files(this.id, signal), reply });
+    this.#files = new Files(this.id, signal);
+    this.#drawn = last_event_id;
+    // The inner transcript, a running turn's steps and late results are only in the events.
+    const needsHistory = this.me.role === "operator" || status === "running" || messages.some(isUnsettled);
+    this.#heard = needsHistory ? 0 : last_event_id;
+    thread.show(messages, { files: this.#files, me: this.me.name, act: this.#owner ? null : this.#actions });
     inspector.show(this.id, signal);
-    this.#setTitle(title || "New conversation");
-    this.begun = true;
-    this.#setStatus(status);
+    this.#setTitle(title || UNTITLED);
+    this.#setStatus(status, messages.at(-1));
   }
+
+  #actions = {
+    reply: (content, turn) => this.#send({ content, replyTo: turn }),
+    retry: () =>
+      this.#attempt(async () => {
+        await json(`${pathOf(this.id, "retry")}?wait=false`, { method: "POST" });
+      }),
+    resend: (message, content) =>
+      this.#attempt(async () => {
+        location.hash = `c=${await resend(this.id, this.#files, message, content)}`;
+        sidebar.refresh();
+      }),
+  };
+
+  // Events
 
   /** Browsers allow six connections to a server, so a hidden tab with nothing running gives its own up. */
   #listen() {
     if (document.hidden && this.#status !== "running") {
-      this.#stream?.abort();
-      this.#stream = null;
-    } else if (this.begun && !this.#stream) {
+      this.#hangUp();
+    } else if (this.#files && !this.#stream) {
       this.#stream = new AbortController();
       const signal = AbortSignal.any([this.#life.signal, this.#stream.signal]);
       const listeners = { onEvent: (event) => this.#hear(event), onLink: (up) => this.#linked(up) };
-      follow(this.id, this.#heard, signal, listeners).catch((error) => this.#lost(error));
+      follow(this.id, this.#heard, signal, listeners).catch((error) => error.status === 404 && this.onGone());
     }
+  }
+
+  #hangUp() {
+    this.#stream?.abort();
+    this.#stream = null;
   }
 
   #linked(up) {
@@ -77,90 +108,147 @@ export class Conversation {
     inspector.draft.clear();
   }
 
-  #lost(error) {
-    $("offline").hidden = true;
-    this.#setStatus("idle");
-    if (error.status === 404) complain(new Error("This conversation has been deleted."));
+  #hear(event) {
+    this.#heard = event.eventId || this.#heard;
+    inspector.hear(event);
+    if (event.type === "step") return thread.step(event);
+    if (event.eventId && event.eventId <= this.#drawn) return;
+    if (["message", "decision", "retry"].includes(event.type)) this.#began(event);
+    else if (["done", "waiting", "failed"].includes(event.type)) this.#ended(event);
+    else if (event.type === "progress") thread.progress(event.activity);
+    else if (event.type === "token") thread.draft.add(event);
+    else if (event.type === "withdrawn") thread.draft.drop(event.draft);
+  }
+
+  #began(event) {
+    if (event.content !== undefined && event.content === this.#unconfirmed?.content) this.#confirm();
+    if (event.type === "message") thread.add({ ...event, role: "user" });
+    else thread.retire();
+    this.#setStatus("running");
     sidebar.refresh();
   }
 
-  #hear(event) {
-    this.#heard = event.id || this.#heard;
-    inspector.hear(event);
-    if (event.id && event.id <= this.#drawn) return;
-    if (event.type === "message") this.#accepted(event);
-    else if (event.type === "progress") thread.progress(event.activity);
-    else if (event.type === "token") thread.draft.add(event);
-    else if (["done", "waiting", "failed"].includes(event.type)) {
-      thread.add({ ...event, role: "assistant", status: event.type });
-      this.#setStatus(event.type === "waiting" ? "waiting" : "idle");
-      sidebar.refresh();
-    }
+  #ended(event) {
+    thread.add({ ...event, role: "assistant", status: event.type });
+    this.#setStatus(event.type === "waiting" ? "waiting" : "idle", event);
+    sidebar.refresh();
   }
 
-  async #accepted({ turn, content }) {
-    if (turn <= this.#turn) return;
-    this.#turn = turn;
-    if (content === this.#unconfirmed?.content) this.#confirm();
-    thread.add({ role: "user", turn, content });
-    this.#setStatus("running");
-    await sidebar.refresh();
-    if (!this.#life.signal.aborted) this.#setTitle(sidebar.titleOf(this.id) ?? $("title").textContent);
-  }
-
-  #setStatus(status) {
+  #setStatus(status, lastMessage) {
     this.#status = status;
-    composer.setStatus(status, this.#owner);
+    this.#question = status === "waiting" ? lastMessage : null;
+    composer.setStatus(status, this.#owner, this.#question);
     thread.progress(status === "running" ? "thinking" : null);
     this.#listen();
   }
 
   #setTitle(title) {
-    $("title").textContent = title;
+    this.#title = $("title").textContent = title;
     document.title = title ? `${title} · Tertulia` : "Tertulia";
+    $("show-files").hidden = !this.#files;
+    $("rename").hidden = !this.#files || Boolean(this.#owner);
   }
 
-  async #create() {
-    const summary = await json("conversations", { method: "POST", signal: this.#life.signal });
-    this.id = summary.id;
-    history.replaceState(null, "", `#c=${this.id}`);
-    composer.use(`${this.me.name}:${this.id}`, { carry: true });
-    sidebar.select(this.id);
-    this.#begin(summary);
-  }
+  // Sending
 
-  /** `typed` says that the content is what the message box holds. */
-  async send(content, { typed = false } = {}) {
-    if (this.#busy || this.#status === "running") return;
+  /** One request at a time. A conflict means that the page has fallen behind, so it catches up. */
+  async #attempt(work) {
+    if (this.#busy) return;
     this.#busy = true;
     complain();
     try {
-      if (!this.id) await this.#create();
-      else if (!this.begun) await this.#load();
-      // If the last try arrived and only its answer was lost, the same key keeps it from running twice.
-      const key = this.#unconfirmed?.content === content ? this.#unconfirmed.key : randomKey();
-      this.#unconfirmed = { content, key, clearBox: typed ? composer.sending(content) : null };
-      const options = { method: "POST", body: { content }, headers: { "Idempotency-Key": key } };
-      await json(`${pathOf(this.id, "messages")}?wait=false`, options).catch((error) => {
-        if (this.#unconfirmed) throw error; // else its event has shown that it arrived
-      });
-      this.#confirm();
+      await work();
     } catch (error) {
+      if (this.#life.signal.aborted) return;
       complain(error);
+      if (this.id && [404, 409].includes(error.status)) await this.#open();
     } finally {
       this.#busy = false;
     }
   }
 
+  /** Send what the message box holds. */
+  submit() {
+    const message = composer.message();
+    if (message && !this.#question?.by) this.#send({ ...message, replyTo: this.#question?.turn });
+  }
+
+  #send(message) {
+    if (this.#status === "running") return;
+    return this.#attempt(async () => {
+      const fresh = new Outgoing(message);
+      const outgoing = (this.#unconfirmed = this.#unconfirmed?.isSameAs(fresh) ? this.#unconfirmed : fresh);
+      if (outgoing.files.length) thread.progress("upload");
+      try {
+        await (this.id ? this.#sendNext(outgoing) : this.#sendFirst(outgoing));
+      } finally {
+        if (outgoing.files.length && this.#status !== "running" && !this.#life.signal.aborted) thread.progress(null);
+      }
+    });
+  }
+
+  async #sendNext(outgoing) {
+    if (!this.#files) await this.#load();
+    try {
+      await outgoing.sendTo(this.id);
+    } catch (error) {
+      if (!this.#unconfirmed) return; // its event has shown that it arrived
+      if (isRefusal(error)) await outgoing.withdrawFrom(this.id);
+      throw error;
+    }
+    if (outgoing.replyTo && outgoing.replyTo === this.#question?.turn && !this.#life.signal.aborted) thread.retire();
+    this.#confirm();
+  }
+
+  async #sendFirst(outgoing) {
+    const id = (this.#unsentId ??= (await json("conversations", { method: "POST" })).id);
+    try {
+      await outgoing.sendTo(id);
+    } catch (error) {
+      if (isRefusal(error) && error.status !== 409) {
+        this.#unsentId = this.#unconfirmed = null;
+        await deleteQuietly(pathOf(id));
+      }
+      throw error;
+    }
+    this.#confirm();
+    sidebar.refresh();
+    if (this.#life.signal.aborted) return;
+    this.id = id;
+    history.replaceState(null, "", `#c=${id}`);
+    composer.use(`${this.me.name}:${id}`, { carry: true });
+    sidebar.select(id);
+    await this.#open();
+  }
+
   #confirm() {
     if (!this.#unconfirmed) return;
-    this.#unconfirmed.clearBox?.();
+    this.#unconfirmed.onAccepted?.();
     this.#unconfirmed = null;
     complain();
     thread.toEnd();
   }
 
+  // The header's and the message box's buttons
+
   stop() {
     json(pathOf(this.id, "cancel"), { method: "POST" }).catch(complain);
+  }
+
+  showFiles() {
+    this.#files.showAll().catch(complain);
+  }
+
+  async rename() {
+    $("new-title").value = this.#title;
+    $("new-title").select();
+    if ((await showDialog($("renaming"))) !== "rename") return;
+    try {
+      const { title } = await json(pathOf(this.id), { method: "PATCH", body: { title: $("new-title").value } });
+      if (!this.#life.signal.aborted) this.#setTitle(title);
+      sidebar.refresh();
+    } catch (error) {
+      complain(error);
+    }
   }
 }

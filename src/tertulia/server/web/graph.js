@@ -28,9 +28,7 @@ function arrowhead(id) {
   return svg("marker", { id, ...size }, svg("path", { d: "M0 .5L8 4 0 7.5z" }));
 }
 
-function node(name, place, count, isCurrent) {
-  const letters = [...name];
-  const label = letters.length > 14 ? `${letters.slice(0, 13).join("")}…` : name;
+function node({ name, count, isCurrent }, place) {
   const side = Math.abs(place.cos) < 0.3 ? 0 : Math.sign(place.cos);
   const at = side ? { x: side * (RADIUS + 9) } : { y: Math.sign(place.sin) * (RADIUS + 13) };
   return svg(
@@ -40,14 +38,22 @@ function node(name, place, count, isCurrent) {
     svg("circle", { class: "halo", r: RADIUS + 4 }),
     svg("circle", { r: RADIUS }),
     svg("text", { class: "count" }, String(count)),
-    svg("text", { ...at, "text-anchor": ["end", "middle", "start"][side + 1] }, label),
+    svg("text", { ...at, "text-anchor": ["end", "middle", "start"][side + 1] }, name),
   );
 }
 
-/** `edges` are the allowed pairs of names, `speakers` those who spoke, in order, and `current` who has the floor. */
-export function graph(edges, speakers, current) {
-  const names = [...new Set([...edges.flat(), ...speakers])];
-  const height = names.length <= 2 ? 90 : Math.max(184, names.length * 28);
+function arrow({ from, to, count, title }, places) {
+  const kind = count ? "taken" : "allowed";
+  const look = { class: kind, "marker-end": `url(#${kind})`, "stroke-width": Math.min(1 + count / 2, 3) };
+  return svg("path", { d: curve(places.get(from), places.get(to)), ...look }, svg("title", {}, title));
+}
+
+/** Beyond this, labels would be cut and arrows would tangle. */
+export const fitsGraph = (names) => names.length <= 6 && names.every((name) => name.length <= 14);
+
+export function graph(agents, links) {
+  const names = agents.map(({ name }) => name);
+  const height = names.length <= 2 ? 90 : 184;
   const places = new Map(
     names.map((name, index) => {
       const angle = Math.PI * (1 + (2 * index) / names.length);
@@ -55,26 +61,7 @@ export function graph(edges, speakers, current) {
       return [name, { cos, sin, x: WIDTH / 2 + 92 * cos, y: height / 2 + (height / 2 - 40) * sin }];
     }),
   );
-
-  const arrows = new Map(edges.map(([from, to]) => [JSON.stringify([from, to]), 0]));
-  for (let index = 1; index < speakers.length; index++) {
-    const pair = JSON.stringify(speakers.slice(index - 1, index + 1));
-    arrows.set(pair, (arrows.get(pair) ?? 0) + 1);
-  }
-  const told = [];
-  const paths = [...arrows]
-    .sort((one, other) => one[1] - other[1])
-    .map(([pair, count]) => {
-      const [from, to] = JSON.parse(pair);
-      if (from === to && !count) return null;
-      const title = count ? `${to} followed ${from} ${count}×` : `${to} may follow ${from}`;
-      if (count) told.push(title);
-      const kind = count ? "taken" : "allowed";
-      const look = { class: kind, "marker-end": `url(#${kind})`, "stroke-width": Math.min(1 + count / 2, 3) };
-      return svg("path", { d: curve(places.get(from), places.get(to)), ...look }, svg("title", {}, title));
-    });
-
-  const spoken = (name) => speakers.filter((speaker) => speaker === name).length;
+  const told = links.filter(({ count }) => count).map(({ title }) => title);
   return svg(
     "svg",
     {
@@ -83,7 +70,7 @@ export function graph(edges, speakers, current) {
       "aria-label": `Speakers: ${names.join(", ")}. ${told.join(". ")}`,
     },
     svg("defs", {}, arrowhead("allowed"), arrowhead("taken")),
-    paths,
-    names.map((name) => node(name, places.get(name), spoken(name), name === current)),
+    links.toSorted((one, other) => one.count - other.count).map((link) => arrow(link, places)),
+    agents.map((agent) => node(agent, places.get(agent.name))),
   );
 }

@@ -1,16 +1,19 @@
-// The list of conversations.
+// The list of conversations, with its search and the operator's filters.
 
 import { json, pathOf, request } from "./api.js";
-import { $, announce, complain, el, icon } from "./dom.js";
+import * as composer from "./composer.js";
+import { $, announce, complain, el, iconButton, onSubmit, paced, showDialog } from "./dom.js";
 
 const PAGE = 30;
-const STATUSES = { running: "Working", waiting: "Needs a reply" };
+const MOST_AT_ONCE = 200; // that the server gives
+const STATES = { running: "Working", waiting: "Needs a reply", approval: "Awaits approval", failed: "Failed" };
 
 let me = null;
 let summaries = [];
-let cursor = null;
+let wanted = PAGE;
 let selected = null;
 let latest = 0; // numbers the requests, so that a slow old answer never replaces a new one
+const owners = new Set();
 
 const titled = (summary) => summary.title || "New conversation";
 
@@ -21,20 +24,16 @@ function when(seconds) {
 }
 
 function row(summary) {
-  const { id, owner, status, updated_at } = summary;
-  const about = [owner !== me.name && owner, when(updated_at)].filter(Boolean).join(" · ");
+  const { id, owner, status, failed, approver, parent, updated_at } = summary;
+  const state = failed ? "failed" : approver ? "approval" : status;
+  const about = [owner !== me.name && owner, parent && "copy", when(updated_at)].filter(Boolean).join(" · ");
   const link = el(
     "a",
     { id: `open-${id}`, href: `#c=${id}`, "aria-current": id === selected ? "page" : null },
     el("span", { class: "name", dir: "auto" }, titled(summary)),
-    el("span", { class: "about" }, STATUSES[status] && el("b", { class: status }, STATUSES[status]), about),
+    el("span", { class: "about" }, STATES[state] && el("b", { class: state }, STATES[state]), about),
   );
-  const label = `Delete ${titled(summary)}`;
-  const bin = el(
-    "button",
-    { id: `delete-${id}`, class: "quiet", "aria-label": label, onclick: () => remove(summary) },
-    icon("trash"),
-  );
+  const bin = iconButton("trash", `Delete ${titled(summary)}`, () => remove(summary), { id: `delete-${id}` });
   return el("li", {}, link, bin);
 }
 
@@ -49,71 +48,87 @@ function draw() {
   });
   while (list.children.length > summaries.length) list.lastChild.remove();
   if (document.activeElement === document.body) $(focused)?.focus();
-  $("more").hidden = !cursor;
-  $("no-conversations").hidden = summaries.length > 0;
 }
 
-/** Read the first page again, and keep the older ones. */
-export async function refresh() {
-  const mine = ++latest;
-  const page = await json(`conversations?limit=${PAGE}`).catch(() => null); // the next refresh tries again
-  if (!page || mine !== latest) return;
-  const fresh = page.conversations;
-  const isOlder = (old) => old.updated_at <= fresh.at(-1).updated_at && !fresh.some(({ id }) => id === old.id);
-  const joinsUp = page.next_cursor && summaries.some((old) => old.updated_at >= fresh.at(-1).updated_at);
-  const older = joinsUp ? summaries.filter(isOlder) : [];
-  if (!older.length) cursor = page.next_cursor;
-  summaries = [...fresh, ...older];
+function suggestOwners() {
+  for (const { owner } of summaries) {
+    if (!owners.has(owner)) $("owners").append(el("option", { value: owner }));
+    owners.add(owner);
+  }
+}
+
+function filters() {
+  const chosen = [...new FormData($("filters"))].map(([name, value]) => [name, value.trim()]);
+  const { status, ...rest } = Object.fromEntries(chosen.filter(([, value]) => value));
+  return { ...rest, ...(status === "failed" ? { failed: true } : status && { status }) };
+}
+
+/** Read again as many rows as are shown. */
+async function load() {
+  const [mine, query, found] = [++latest, filters(), new Map()];
+  let cursor = "";
+  do {
+    const limit = Math.min(wanted - found.size, MOST_AT_ONCE);
+    const page = await json(`conversations?${new URLSearchParams({ ...query, limit, cursor })}`);
+    if (mine !== latest) return;
+    for (const summary of page.conversations) found.set(summary.id, summary);
+    cursor = page.next_cursor;
+  } while (cursor && found.size < wanted);
+  summaries = [...found.values()];
   draw();
+  suggestOwners();
+  $("more").hidden = !cursor;
+  const whenEmpty = Object.keys(query).length ? "No conversation matches." : "Your conversations will be listed here.";
+  $("list-note").textContent = summaries.length ? "" : whenEmpty;
+}
+
+export function refresh() {
+  return load().catch((error) => ($("list-note").textContent = `The list could not be read. ${error.message}`));
 }
 
 async function showOlder() {
-  const page = await json(`conversations?${new URLSearchParams({ limit: PAGE, cursor })}`);
-  const added = page.conversations.filter(({ id }) => !titleOf(id));
-  summaries.push(...added);
-  cursor = page.next_cursor;
-  draw();
-  $(`open-${added[0]?.id}`)?.focus();
-}
-
-function confirmed(summary) {
-  const dialog = $("confirm");
-  $("confirm-name").textContent = titled(summary);
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "delete")));
+  const shown = summaries.length;
+  wanted = shown + PAGE;
+  await refresh();
+  $(`open-${summaries[shown]?.id}`)?.focus();
 }
 
 async function remove(summary) {
-  if (!(await confirmed(summary))) return;
+  $("confirm-name").textContent = titled(summary);
+  if ((await showDialog($("confirm"))) !== "delete") return;
+  const wasOpen = summary.id === selected;
+  if (wasOpen) location.replace("#");
   try {
     await request(pathOf(summary.id), { method: "DELETE" });
   } catch (error) {
     if (error.status !== 404) return complain(error);
   }
-  latest++;
-  summaries = summaries.filter(({ id }) => id !== summary.id);
-  draw();
+  composer.discard(`${me.name}:${summary.id}`);
+  await refresh();
   announce("Conversation deleted");
-  $("new").focus();
-  if (summary.id === selected) location.replace("#");
+  if (!wasOpen) $("new").focus();
 }
 
 export function start(user) {
-  [me, summaries, cursor] = [user, [], null];
-  $("conversations").replaceChildren();
+  [me, summaries, wanted] = [user, [], PAGE];
+  owners.clear();
+  for (const id of ["conversations", "owners"]) $(id).replaceChildren();
+  $("filters").reset();
+  $("operator-filters").hidden = me.role !== "operator";
   $("me").replaceChildren(el("b", {}, me.name), el("span", {}, me.team));
   refresh();
 }
 
 export function select(id) {
   selected = id;
-  if (summaries.length) draw();
+  draw();
 }
 
-export function titleOf(id) {
-  const summary = summaries.find((summary) => summary.id === id);
-  return summary && titled(summary);
-}
+const filterSoon = paced(() => {
+  wanted = PAGE;
+  refresh();
+}, 250);
 
-$("more").addEventListener("click", () => showOlder().catch(complain));
+$("more").addEventListener("click", showOlder);
+$("filters").addEventListener("input", filterSoon);
+onSubmit($("filters"), filterSoon);

@@ -1,115 +1,106 @@
-// What the user said and was told, and the answer that is on its way.
+// What the user said and was told, and the steps and the answer that are on their way.
 
-import { codeBlock } from "./code.js";
-import { $, announce, el, followEnd, icon } from "./dom.js";
-import { isPicture } from "./files.js";
-import { Draft, prose } from "./markdown.js";
+import * as cards from "./cards.js";
+import { $, announce, el, followEnd } from "./dom.js";
+import { Draft } from "./markdown.js";
+import { Steps } from "./steps.js";
 
 const PAGE = 40; // messages drawn at a time
-const ACTIVITIES = { thinking: "Thinking", tool: "Using a tool", code: "Running code" };
-const ENDINGS = {
-  cancelled: "Stopped.",
-  exit: "Ended on request.",
-  budget: "The team reached its time or spending limit for one message.",
-  max_turns: "The team reached its limit of turns.",
-  max_round: "The team reached its limit of rounds.",
-  max_auto_reply: "The team reached its limit of automatic replies.",
-  stalled: "The team stopped because it was making no progress.",
-};
+const ACTIVITIES = { thinking: "Thinking", tool: "Using a tool", code: "Running code", upload: "Uploading" };
 
-export const draft = new Draft($("draft"));
 export const toEnd = followEnd($("thread"), (following) => ($("latest").hidden = following));
+export const draft = new Draft($("draft"));
 
 let messages = [];
 let firstDrawn = 0;
-let files = null;
-let reply = null; // sends a message; null when the conversation is somebody else's
+let page = null;
+let stepsByTurn = new Map();
+let liveSteps = null;
+let lateResults = []; // that came just before the end of their turn
 
-// The second half of a double click must not answer the next question.
-const button = (label, content, style, ...extra) =>
-  el("button", { class: style, onclick: ({ detail }) => detail < 2 && reply(content) }, ...extra, label);
+const isReply = (index) => messages[index - 1]?.status === "waiting";
 
-// Only the last message's buttons apply, and `add` removes them.
-const actions = (index, ...nodes) => reply && index === messages.length - 1 && el("div", { class: "actions" }, nodes);
-
-function answer({ text, stop_reason, files: paths = [] }) {
-  const left = new Set(paths);
-  function pictureOf(source, alt) {
-    const path = paths.find((path) => source === path || source.endsWith(`/${path}`));
-    if (!path || !isPicture(path) || !left.delete(path)) return null;
-    return files.picture(path, alt);
-  }
-  const body = text && prose(text, pictureOf);
-  const others = [...left].filter((path) => !isPicture(path)).map((path) => files.download(path));
-  const ending = ENDINGS[stop_reason] ?? (!text && !paths.length && "The team finished without an answer.");
-  return [
-    body,
-    ...[...left].filter(isPicture).map((path) => files.picture(path)),
-    others.length && el("div", { class: "files" }, others),
-    ending && el("p", { class: "ending" }, ending),
-  ];
-}
-
-function question({ text, approval }, index) {
-  const [yes, no] = approval
-    ? [button("Approve", "yes", "primary", icon("check")), button("Refuse", "no")]
-    : [button("Go ahead", "", "primary", icon("check")), button("End here", "exit")];
-  return [
-    el("h2", {}, approval ? "The team asks to run this" : "The team asks for your say"),
-    approval ? codeBlock(text, "python", "tool call") : prose(text), // a call is shown exactly as it will run
-    actions(index, yes, no, el("span", { class: "hint" }, "or type a correction below")),
-  ];
-}
-
-function failure({ detail }, index) {
-  const { content } = messages[index - 1];
-  const wasReply = messages[index - 2]?.status === "waiting"; // "yes" means nothing once its question is gone
-  const again = content && !wasReply && actions(index, button("Try again", content));
-  return [el("h2", {}, "The team could not answer"), el("p", {}, detail), again];
+function openingOf(index) {
+  while (index >= 0 && (messages[index].role !== "user" || isReply(index))) index--;
+  return messages[index];
 }
 
 function drawn(index) {
   const message = messages[index];
-  if (message.role === "user") {
-    return el(
-      "article",
-      { class: "said", "aria-label": "Message", dir: "auto" },
-      message.content || el("em", {}, "Go ahead"),
-    );
-  }
-  const draw = { waiting: question, failed: failure }[message.status] ?? answer;
-  return el("article", { class: message.status, "aria-label": "Answer" }, draw(message, index));
+  const article = (style, label, content) => el("article", { class: style, "aria-label": label }, content);
+  if (message.role === "user") return [article("said", "Message", cards.said(message, page, isReply(index)))];
+  const card = { waiting: cards.question, failed: cards.failure }[message.status];
+  const content = card
+    ? card(message, page, index === messages.length - 1)
+    : cards.answer(message, page, openingOf(index));
+  stepsByTurn.set(message.turn, Steps.of(message));
+  return [stepsByTurn.get(message.turn).node, article(message.status, "Answer", content)];
 }
 
 function drawEarlier() {
   const end = firstDrawn;
   firstDrawn = Math.max(0, end - PAGE);
-  $("messages").prepend(...Array.from({ length: end - firstDrawn }, (_, offset) => drawn(firstDrawn + offset)));
+  $("messages").prepend(...Array.from({ length: end - firstDrawn }, (_, offset) => drawn(firstDrawn + offset)).flat());
   $("earlier").hidden = firstDrawn === 0;
 }
 
-/** Start again with these messages. */
-export function show(history, options = {}) {
-  ({ files, reply } = options);
-  messages = history ?? [];
-  firstDrawn = messages.length;
+function clearLive() {
+  liveSteps = new Steps();
+  $("live-steps").replaceChildren(liveSteps.node);
+  draft.clear();
+}
+
+/**
+ * Start again with these messages, or with null while they load. `context` has the `files`, the name of `me`, and unless
+ * the conversation is somebody else's, `act`: `{reply(content, turn), retry(), resend(message, content)}`.
+ */
+export function show(history, context) {
+  [messages, page, stepsByTurn] = [history ?? [], context, new Map()];
+  [firstDrawn, lateResults] = [messages.length, []];
   $("messages").replaceChildren();
   $("welcome").hidden = history?.length !== 0;
-  draft.clear();
+  draft.drop(null); // each conversation numbers its own
+  clearLive();
   progress(null);
   drawEarlier();
   toEnd();
 }
 
-export function add(message) {
-  const spent = $("messages").querySelector(".actions");
+export function showUnloaded(error, load) {
+  $("messages").replaceChildren(el("article", { class: "failed", role: "alert" }, cards.unloaded(error, load)));
+}
+
+/** The last message has had its reply, so its buttons go. */
+export function retire() {
+  const spent = $("messages").querySelector(".passing");
   if (spent?.contains(document.activeElement)) $("message").focus();
   spent?.remove();
+}
+
+export function add(message) {
+  retire();
   messages.push(message);
-  const node = $("messages").appendChild(drawn(messages.length - 1));
+  $("messages").append(...drawn(messages.length - 1));
   $("welcome").hidden = true;
-  draft.clear();
-  if (message.role !== "user") announce(node.innerText.slice(0, 1000));
+  clearLive();
+  for (const late of lateResults.splice(0)) step(late);
+  if (message.role !== "user") announce($("messages").lastChild.innerText.slice(0, 1000));
+}
+
+export function step(event) {
+  const ended = messages.findLast(({ role, turn }) => role === "assistant" && turn === event.turn);
+  if (event.late) return ended ? settle(ended, event) : lateResults.push(event);
+  if (ended) return;
+  liveSteps.update(event);
+  if (event.draft) draft.drop(event.draft);
+}
+
+/** A call may finish after its turn was stopped. */
+function settle(message, late) {
+  const call = message.steps?.find(({ name, status }) => name === late.name && status === "unknown");
+  if (!call) return;
+  call.status = late.status;
+  stepsByTurn.get(message.turn)?.update(call);
 }
 
 export function progress(activity) {

@@ -4,17 +4,21 @@ import asyncio
 import re
 import socket
 import threading
+from typing import Annotated
 
 import httpx
 import uvicorn
+from fastapi import Cookie, Header, HTTPException
 from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
 from starlette.routing import Mount
+from support import proxy
 
-from tertulia.server import create_app
-from tertulia.server.keys import Keys
+from tertulia import Team
+from tertulia.server import Caller, create_app
 
-KEYS = {"ana": "ana-key", "ben": "ben-key", "operator": "operator-key"}
+KEYS = {"ana": "ana-key", "ben": "ben-key", "max": "max-key", "operator": "operator-key"}
+ROLES = {"max": ["manager"], "operator": ["operator"]}
 HOLD = "HOLD"
 
 
@@ -40,11 +44,20 @@ def pace(model_server):
 
 
 class Site:
-    def __init__(self, factory, folder, limits=None):
-        users = {name: key for name, key in KEYS.items() if name != "operator"}
-        self.app = create_app(
-            factory, f"sqlite:///{folder}/store.db", limits=limits, api_keys=users, operator_key=KEYS["operator"]
-        )
+    def __init__(self, folder, factory=None, **settings):
+        self.factory = factory or (lambda: Team(proxy(), proxy("nobody")))
+        self.keys = dict(KEYS)
+
+        def trips():
+            return self.factory()
+
+        async def authenticate(authorization: Annotated[str, Header()] = "", session: Annotated[str, Cookie()] = ""):
+            for name, key in self.keys.items():
+                if key in (authorization.removeprefix("Bearer "), session):
+                    return Caller(name, ROLES.get(name, ()))
+            raise HTTPException(401, "Sign in.")
+
+        self.app = create_app(trips, f"sqlite:///{folder}/store.db", authenticate=authenticate, **settings)
         self._mounted = Starlette(routes=[Mount("/some/prefix", self.app)])
         self.is_down = False
         self.resumed_from = []  # the Last-Event-ID of each event stream
@@ -75,8 +88,10 @@ class Site:
         for connection in [*self._server.server_state.connections]:
             self._loop.call_soon_threadsafe(connection.transport.abort)
 
-    def change_keys(self, users):
-        self.app.state.keys = Keys(users, "")
+    def reset(self):
+        self.keys, self.is_down, self.resumed_from = dict(KEYS), False, []
+        for summary in self.call("GET", "conversations?limit=200", "operator").json()["conversations"]:
+            self.call("DELETE", f"conversations/{summary['id']}", "operator")
 
     def call(self, method, path, who="ana", **settings):
         return self._client.request(method, path, headers={"Authorization": f"Bearer {KEYS[who]}"}, **settings)
@@ -85,7 +100,7 @@ class Site:
         """A conversation held through the API. Gives its id."""
         id = self.call("POST", "conversations", who).json()["id"]
         for content in messages:
-            self.call("POST", f"conversations/{id}/messages", who, json={"content": content}).raise_for_status()
+            self.call("POST", f"conversations/{id}/messages", who, json={"content": content})
         return id
 
     def close(self):
