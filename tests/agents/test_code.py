@@ -1,10 +1,11 @@
 """Which blocks an agent runs. How they are confined is tested with the sandbox."""
 
 import copy
+import json
 
 import pytest
 from autogen.coding import CodeResult, MarkdownCodeExtractor
-from support import proxy, said
+from support import Raw, proxy, said
 
 import autogen
 from tertulia.testing import Call
@@ -84,3 +85,14 @@ def test_a_default_proxy_really_runs_code(bot, call):
     user = autogen.UserProxyAgent("user", human_input_mode="NEVER")
     result = call(user.initiate_chat, bot(block("print(6 * 7)"), "TERMINATE"), message="q")
     assert said(result)[2] == "exitcode: 0 (execution succeeded)\nCode output: \n42\n"
+
+
+@pytest.mark.parametrize("first", ["", block("one()")])
+def test_nothing_runs_from_a_reply_that_was_cut_off_inside_a_block(bot, call, runner, first):
+    def cut_off(text):
+        choice = {"index": 0, "finish_reason": "length", "message": {"role": "assistant", "content": text}}
+        return Raw(json.dumps({"id": "1", "object": "chat.completion", "model": "bot", "choices": [choice]}))
+
+    agent = bot(cut_off(f"{first}\n```python\ntwo("), cut_off(f"{block('three()')}\nThis pri"), "TERMINATE")
+    assert "token limit" in said(call(runner().initiate_chat, agent, message="q"))[2]
+    assert runner.ran == ["three()"]

@@ -81,6 +81,19 @@ def test_a_timeout_keeps_the_variables_unless_the_cell_ignores_it(backend, monke
     assert not kernels.running_in("coding")
 
 
+def test_ctrl_c_interrupts_the_cell_and_keeps_the_variables(monkeypatch):
+    def press_once_it_has_begun():
+        if Path("coding/began").exists():
+            os.remove("coding/began")
+            raise KeyboardInterrupt
+
+    user = runner()
+    monkeypatch.setattr("tertulia._bridge.cancelled", press_once_it_has_begun)
+    with pytest.raises(KeyboardInterrupt):
+        cell(user, "import time; n = 1; open('began', 'w'); time.sleep(60)")
+    assert cell(user, "n") == (0, "1")
+
+
 @pytest.mark.parametrize(("code", "reason"), [("import os; os._exit(4)", ""), ("x = b'x' * (400 << 20)", '"memory"')])
 def test_the_model_is_told_when_python_ends(code, reason):
     user = runner(sandbox={"memory": 300})

@@ -51,7 +51,7 @@ def attach(files: PathName | Iterable[PathName], work_dir: PathName | None = Non
         taken.add(name)
         names.append(name)
     # A file that was the user's own before must not be taken for a copy, which the next attachment may replace.
-    ownership.mark_attached([name for name in names if name in ownership.attached or name not in ownership.users])
+    ownership.mark_attached({name for name in names if name in ownership.attached or name not in ownership.users})
     return [work / name for name in names]
 
 

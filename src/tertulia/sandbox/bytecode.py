@@ -1,7 +1,7 @@
 """Compiled copies of installed packages that came without any, as `uv` installs them.
 
 Code cannot write beside those packages, so each run would compile them again. It lists what it had to compile
-(`inside/site/sitecustomize.py`), and we compile the same files, once, into a cache that code can only read.
+(`inside/site/tertulia_bytecode.py`), and we compile the same files, once, into a cache that code can only read.
 """
 
 import os

@@ -75,6 +75,7 @@ def prepare(work: Path) -> Path:
         (work / ENVIRONMENT).unlink()
     if not os.path.lexists(work / name / "pyvenv.cfg"):
         layers = [f"import site; site.addsitedir({path!r})" for path in site_folders()]
+        layers.append(f"import sys; sys.path.append({str(INSIDE / 'site')!r}); import tertulia_bytecode")
         place(work, f"{ENVIRONMENT}/.gitignore", "*\n")
         place(
             work, f"{name}/lib/{version}/site-packages/program.pth", "\n".join(_python_path() + layers + pip_wheels())

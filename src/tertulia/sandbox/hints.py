@@ -24,7 +24,8 @@ def about_network(job: Job, output: str, failed: bool) -> Iterator[str]:
         hosts = f"{', '.join(refused)} was refused: " if refused else ""
         hint = (
             f"{hosts}code in this folder can read the user's {proxy.private_file}, or once could, so it reaches only "
-            'the package index. The sandbox setting "network": True opens the internet; a list opens single hosts.'
+            'the package index. The sandbox setting "network": True opens the internet, and a list opens '
+            "single hosts. A new, empty work_dir starts with the internet open."
         )
         events.emit(events.Notice(f"Sandbox: {hint}"))
         yield hint

@@ -55,7 +55,10 @@ class Kernel:
             self.job.proxy.restrict(rules.private_file)
         try:
             return self._run(cell, timeout)
-        except BaseException:  # Ctrl-C, above all.
+        except KeyboardInterrupt:
+            self._keep_or_end()
+            raise
+        except BaseException:
             self.end()
             raise
 
@@ -65,16 +68,14 @@ class Kernel:
 
     def _run(self, cell: dict[str, Any], timeout: float) -> Ending:
         self._python = self._python or self._wait_for_start()
-        self._resume()
         self._received = b""
+        self._resume()
         with suppress(OSError):  # If it has died, the watcher finds out.
             self._socket.settimeout(timeout)
             self._socket.sendall(json.dumps(cell).encode() + b"\n")
         stopped = self._watcher.wait(timeout, self._has_replied)
         if stopped in (TIMEOUT, CANCELLED):
-            with suppress(OSError):
-                os.killpg(self._python.pid, signal.SIGINT)
-            self._watcher.wait(_SECONDS_TO_YIELD, self._has_replied, cancellable=False)
+            self._interrupt()
         if reply := self._reply():
             exit_code, error = reply
             if not (broken := self._pause()):
@@ -86,6 +87,21 @@ class Kernel:
         ending.note = f"Python has ended, so {GONE}"
         self.end()
         return ending
+
+    def _interrupt(self) -> None:
+        if self._python:
+            with suppress(OSError):
+                os.killpg(self._python.pid, signal.SIGINT)
+            self._watcher.wait(_SECONDS_TO_YIELD, self._has_replied, cancellable=False)
+
+    def _keep_or_end(self) -> None:
+        """After Ctrl-C, the variables stay if the cell gives way."""
+        with ExitStack() as unless_kept:
+            unless_kept.callback(self.end)
+            self._interrupt()
+            if self._reply() and not self._paused and not self._pause():
+                self._watcher.take_output()
+                unless_kept.pop_all()
 
     def _wait_for_start(self) -> psutil.Process:
         stopped = self._watcher.wait(_SECONDS_TO_START, self._has_replied)

@@ -40,6 +40,7 @@ class _Slot:
         lost: Why the model must be told that its variables are gone.
     """
 
+    key: Hashable
     owner: Callable[[], object]
     kernel: "Kernel | None" = None
     work: Path | None = None
@@ -69,7 +70,7 @@ class _Pool:
                 self._slots[object()], slot = slot, None
             if not slot:
                 reference: Callable[[], object] = (lambda: owner) if is_stored else weakref.ref(owner)
-                slot = self._slots[key] = _Slot(reference, is_stored=is_stored)
+                slot = self._slots[key] = _Slot(key, reference, is_stored=is_stored)
             slot.used_at = time.monotonic()
             return slot
 
@@ -81,13 +82,14 @@ class _Pool:
                 self._changed.wait(0.05)
                 _bridge.check_cancelled()
             slot.is_busy = True
+            self._slots.setdefault(slot.key, slot)  # It may have been swept during a long shell block.
         try:
             yield self._fitting_kernel(slot, rules)
         finally:
             with self._changed:
                 slot.is_busy, slot.used_at = False, time.monotonic()
                 if slot.kernel and not slot.kernel.is_alive:
-                    self._end(slot, "")
+                    self._end(slot, slot.lost)
                 self._free_memory(spare=slot)
                 self._changed.notify_all()
 
@@ -115,6 +117,8 @@ class _Pool:
         if not slot.kernel:
             slot.kernel, slot.work = self._starter.submit(copy_context().run, Kernel, rules).result(), rules.work
             self._keep_sweeping()
+        else:
+            slot.lost = ""
         return slot.kernel
 
     def _end(self, slot: _Slot, reason: str) -> None:
@@ -208,8 +212,9 @@ def run_cell(
     check_settings()
     slot = _current.get() or _pool.slot_of(rules.work)
     with _pool.borrow(slot, rules) as kernel:
-        lost, slot.lost = slot.lost, ""
+        lost, slot.lost = slot.lost, "a cell was stopped"  # Unless the result below can tell the model itself.
         ending = kernel.run({"code": code, "name": name, "displays": displays}, rules, timeout)
+        slot.lost = ""
     if lost:
         ending.output = f"Sandbox: Python was restarted, as {lost}. Earlier {GONE}\n{ending.output}"
     return kernel.job, ending

@@ -8,7 +8,7 @@ import fcntl
 import json
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -60,9 +60,11 @@ class Ownership:
     @contextmanager
     def code_running(self) -> Iterator[None]:
         """Credit code with what is made inside, and tell `watch_files` what has changed."""
-        self.look()
-        before = self.files
-        with state.locked(self.lock_file("running"), fcntl.LOCK_SH):
+        with ExitStack() as stack:
+            with self._editing():  # In one step, or another run could take our first files for the user's.
+                self._sort_files(by_code=state.is_locked(self.lock_file("running")))
+                stack.enter_context(state.locked(self.lock_file("running"), fcntl.LOCK_SH))
+            before = self.files
             try:
                 yield
             finally:
@@ -74,6 +76,7 @@ class Ownership:
 
     def mark_attached(self, names: Collection[str]) -> None:
         with self._editing():
+            self._made = {name: stamp for name, stamp in self._made.items() if name not in names}
             self.users.update(names)
             self.attached.update(names)
             self.private = self.private or min(names, default=None)

@@ -162,6 +162,8 @@ def _advice(block: _Block, ending: Ending, rules: Confinement, job: Job, dropped
         advice.append(f"to make room, what this block added was removed from: {_listed(trimmed)}.")
     if dropped:
         advice.append(f"changes to protected files were not kept: {_listed(dropped)}.")
+    if rules.copy and "Permission denied" in ending.output and str(rules.work) in ending.output:
+        advice.append("code works on a copy of the folder here, so write to it by relative paths.")
     if rules.backend != backends.HOST:
         failed = ending.exit_code != 0
         advice += hints.about_network(job, ending.output, failed)
