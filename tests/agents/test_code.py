@@ -96,3 +96,10 @@ def test_nothing_runs_from_a_reply_that_was_cut_off_inside_a_block(bot, call, ru
     agent = bot(cut_off(f"{first}\n```python\ntwo("), cut_off(f"{block('three()')}\nThis pri"), "TERMINATE")
     assert "token limit" in said(call(runner().initiate_chat, agent, message="q"))[2]
     assert runner.ran == ["three()"]
+
+
+def test_a_program_that_timed_out_is_not_run_again_unchanged(bot, call):
+    slow = block("sleep 60", "sh")
+    user = autogen.UserProxyAgent("user", human_input_mode="NEVER", code_execution_config={"timeout": 0.1})
+    first, second = said(call(user.initiate_chat, bot(slow, slow, "TERMINATE"), message="q"))[2:5:2]
+    assert first.endswith("Timeout") and second.startswith("Not run")

@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
 from tertulia import _bridge, effects, events
+from tertulia.agents import feedback
 from tertulia.agents.base import BaseAgent, messages_to_answer
 from tertulia.agents.protocol import Agent
 from tertulia.agents.scope import MaybeReply, reply_context
@@ -142,10 +143,13 @@ class CodeMixin(BaseAgent):
         if found is None:
             return False, None
         message, blocks = found
+        is_repeat = feedback.repeats_timed_out_code(history)
         origin_of(message).code_ran, context.origin.source = True, "code"
-        if _is_cut_off_in_a_block(message):
-            return True, _report(1, _CUT_OFF)
         with self.__kernel_for(sender.name if sender else "", history, message):
+            if _is_cut_off_in_a_block(message):
+                return True, _report(1, _CUT_OFF)
+            if is_repeat:
+                return True, feedback.NOT_RUN_AGAIN
             result = await self.__perform(blocks)
         return True, _report(result["exit_code"], result["output"])
 
@@ -240,6 +244,4 @@ def _is_cut_off_in_a_block(message: Json) -> bool:
 
 
 def _has_python(message: Json) -> bool:
-    if _is_cut_off_in_a_block(message):
-        return False
     return any(EXTENSIONS.get(block.language.lower()) == "py" for block in runnable_blocks(text_of(message)))

@@ -26,7 +26,6 @@ SECRET = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 PACKAGES = frozenset({ENVIRONMENT, "site-packages", "node_modules", "__pycache__"})
-_PACKAGES = PACKAGES
 _CACHES = {".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints", ".tox", ".nox", ".cache"}
 _NOT_RESULTS = PACKAGES | _CACHES | {".git", ".coverage", ".venv", "", ".", ".."}
 
@@ -46,9 +45,6 @@ _watchers: ContextVar[tuple[list[Path], ...]] = ContextVar("file_watchers", defa
 
 class RunRefused(Exception):
     """A run that cannot be made safe. Its text becomes the run's output."""
-
-
-Refused = RunRefused
 
 
 def forced_work_dir(
@@ -210,6 +206,3 @@ def opened(work: Path, parts: Sequence[str], create: bool = False) -> Iterator[i
         yield fd
     finally:
         os.close(fd)
-
-
-_opened = opened

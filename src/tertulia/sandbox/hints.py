@@ -11,6 +11,7 @@ from tertulia.sandbox.view import View
 _NO_NETWORK = re.compile(r"(?i)unreachable|name resolution|resolve host|connection refused|gaierror")
 _DENIED = re.compile(r"Permission denied|Read-only file system")
 _GIT = re.compile(r"\bgit\b")
+_GIT_WRITING = re.compile(r"\bgit\b.*\b(add|commit|stash|checkout|switch|restore|reset|merge|rebase|pull|rm|mv|tag)\b")
 
 
 def about_network(job: Job, output: str, failed: bool) -> Iterator[str]:
@@ -38,9 +39,12 @@ def about_network(job: Job, output: str, failed: bool) -> Iterator[str]:
 def about_files(view: View, work: str, code: str, output: str, failed: bool) -> Iterator[str]:
     if _GIT.search(code):
         yield from (f"{os.path.relpath(path, work)} {note}." for path, note in list(view.notes.items())[:5])
-        if failed and view.replaced and _DENIED.search(output):
-            yield "the repository's .git is read-only. Edit the files, and leave the commit to the user."
-            return
+    if view.replaced and _GIT_WRITING.search(code) and (failed or _DENIED.search(output)):
+        yield (
+            "the repository's .git is read-only. Edit the files, and leave the commit to the user. "
+            "`git show HEAD:FILE > FILE` undoes an edit."
+        )
+        return
     lines = [line for line in output.splitlines()[-20:] if _DENIED.search(line) or "No such file" in line]
     restricted = [os.path.relpath(path, work) for path in view.restricted_in(work)] if lines else []
     if named := [name for name in restricted if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", "\n".join(lines))]:
