@@ -32,7 +32,8 @@ def repo(project, monkeypatch, tmp_path):
         "echo A= > .env.example; echo fixture > tests/server.pem; echo committed > live.key;"
         "echo 1 > a.py; echo 1 > b.py;"
         "git add .; git commit -qm first; git gc -q; echo 2 > a.py; git commit -qam second;"
-        "echo A=CANARY > .env; echo 3 > a.py; echo 2 > b.py; git add b.py; touch new.txt a.swp"
+        "echo A=CANARY > .env; echo 3 > a.py; echo 2 > b.py; git add b.py; touch new.txt a.swp;"
+        "mkdir .tertulia; echo '*' > .tertulia/.gitignore"
     )
     return project / "repo"
 

@@ -23,6 +23,7 @@ from tertulia.sandbox.view import View, within
 _MOST = 20
 _SHARED = ("objects", "refs", "reftable")
 _COPIED = ("packed-refs", "shallow", "info/exclude", "info/attributes")
+_UNTRACKED = ("--others", "--directory", "--no-empty-directory", "--exclude-standard")
 _KEPT_SETTINGS = re.compile(
     r"core\.(repositoryformatversion|filemode|symlinks|ignorecase|precomposeunicode|autocrlf|eol)"
     r"|extensions\.(objectformat|refstorage)"
@@ -110,7 +111,7 @@ class Repository:
         stamp = self._stamps[stand_in.name], [_stamp(Path(self.root, name)) for name in names]
         if self._stamps.get("compared") != (question, stamp):
             self._tracked = self._list(stand_in, names, "--cached")
-            self._differing = self._list(stand_in, names, "--modified", "--others", "--directory", "--exclude-standard")
+            self._differing = self._list(stand_in, names, "--modified", *_UNTRACKED)
             self._stamps["compared"] = question, stamp
         return self._tracked, self._differing
 
