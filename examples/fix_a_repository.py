@@ -15,7 +15,7 @@ from tertulia import AssistantAgent, Team, UserProxyAgent
 from tertulia.tools import FileTools
 
 BRIEF = """You repair code in the user's repository.
-Run the tests in an sh block. Read the files that the failure points to, and make the smallest edit that fixes the cause.
+Run the tests in an sh block. Read the files that the failure points to, and fix the cause with the smallest edit.
 Do not change the tests. When they pass, say what was wrong and end with TERMINATE."""
 
 

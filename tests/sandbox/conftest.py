@@ -18,6 +18,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-daemon")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
     return Path.cwd()

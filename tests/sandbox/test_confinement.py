@@ -129,6 +129,19 @@ def test_the_programs_environment_is_read_only():
     assert "/project/env/lib/" in output
 
 
+def test_a_project_installed_from_the_folder_can_be_edited_unless_the_program_runs_on_it(project):
+    canary("src/shop/__init__.py").write_text("price = 1")
+    canary(".env")
+    script = "echo price = 2 > src/shop/__init__.py; python -c 'import shop; print(shop.price)'"
+    program = (
+        f"from tertulia.sandbox.scripts import execute_code as x; print(x({script!r}, lang='sh', work_dir='.')[1])"
+    )
+    env = os.environ | {"PYTHONPATH": f"{project}/src:{os.environ.get('PYTHONPATH', '')}"}
+    subprocess.run([sys.executable, "-c", f"import shop; {program}"], env=env, check=True)
+    assert Path("src/shop/__init__.py").read_text() == "price = 1"
+    assert subprocess.check_output([sys.executable, "-c", program], env=env, text=True) == "2\n\n"
+
+
 def test_a_conversation_sees_neither_its_neighbours_nor_the_store(project):
     store, other = canary(".tertulia/store.db"), canary(".tertulia/work/other/notes")
     with forced_work_dir(".tertulia/work/mine"):

@@ -50,6 +50,8 @@ def test_git_reports_what_it_reports_outside(backend, sandbox):
 def test_samples_are_shown_until_they_are_filled_in(backend):
     output = sh("cat .env.example tests/server.pem live.key")[1]
     assert output.startswith("A=\nfixture\n") and "committed" not in output
+    sh("echo B= >> .env.example")
+    assert sh(f"cat .env.example; {REPORT}") == (0, "A=\nB=\n" + host(REPORT))
     host("echo A=CANARY > .env.example")
     output = sh("cat .env.example; git diff; git status --short")[1]
     assert "CANARY" not in output and ".env.example is hidden, so git leaves its changes out" in output

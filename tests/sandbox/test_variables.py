@@ -57,6 +57,11 @@ def test_cells_behave_as_in_a_notebook(backend):
     assert cell(runner(), "n")[0] == 1
 
 
+def test_variables_are_kept_on_the_host_too():
+    user = runner(sandbox=False)
+    assert [cell(user, code)[1] for code in ("n = 6", "n * 7")] == ["", "42"]
+
+
 def test_a_kernel_is_confined_like_a_script(backend, monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "CANARY")
     Path("notes").write_text("CANARY")

@@ -17,6 +17,7 @@ __all__ = [
 ]
 
 EmbeddedIPythonCodeExecutor = IPythonCodeExecutor
+"""Classic's name for the executor that needs no server."""
 
 
 @dataclass

@@ -9,8 +9,9 @@ from tertulia.messages import content_str
 from tertulia.sandbox.fences import fenced_blocks, parse_python
 
 UNKNOWN = "unknown"
-# For programs that pass or adapt it. A search with it is quadratic on unclosed fences, so we use `fenced_blocks`.
+"""The language of text that is not code."""
 CODE_BLOCK_PATTERN = r"```[ \t]*(\w+)?[ \t]*\r?\n(.*?)\r?\n[ \t]*```"
+"""For programs that pass or adapt it. A search with it is quadratic on unclosed fences, so we do not use it."""
 
 # The languages that we can run, and the ending of their scripts.
 EXTENSIONS = {"python": "py", "python3": "py", "py": "py", "py3": "py", "bash": "sh", "sh": "sh", "shell": "sh"}

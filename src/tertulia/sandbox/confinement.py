@@ -1,6 +1,7 @@
 """From a user's settings and the state of the work folder to a job that a backend can start."""
 
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -99,7 +100,8 @@ class Confinement:
         if self.cap:
             env["TERTULIA_LARGEST_FILE"] = str(self.cap.max_bytes)
         if self.copy:  # A package that is installed from the work folder is imported from the copy.
-            sources = [Path(path) for path in environment.source_folders() if within(path, str(self.work))]
+            sources = [Path(path) for path in environment.source_folders() if path in sys.path]
+            sources = [path for path in sources if path.is_relative_to(self.work)]
             env["PYTHONPATH"] += "".join(f":{folder / path.relative_to(self.work)}" for path in sources)
         if self.settings:
             env = self._pip.variables | env | {"TERTULIA_BYTECODE": str(bytecode.cache_folder())}

@@ -11,6 +11,13 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Alias:
+    """An import under another name, for `global_imports`.
+
+    Args:
+        name: What is imported, such as "numpy".
+        alias: The name that it gets, such as "np".
+    """
+
     name: str
     alias: str
 
@@ -19,6 +26,13 @@ class Alias:
 
 
 class ImportFromModule:
+    """A `from module import ...` statement, for `global_imports`.
+
+    Args:
+        module: The module's name.
+        imports: The names to take from it.
+    """
+
     def __init__(self, module: str, imports: Sequence[str | Alias]) -> None:
         self.module, self.imports = module, imports
 
@@ -28,7 +42,13 @@ Import = str | Alias | ImportFromModule
 
 @dataclass
 class FunctionWithRequirementsStr:
-    """A function given as source."""
+    """A function given as source.
+
+    Args:
+        func: The text of exactly one `def`.
+        python_packages: What pip must install first.
+        global_imports: The imports that it needs.
+    """
 
     func: str
     python_packages: Sequence[str] = ()
@@ -40,7 +60,13 @@ class FunctionWithRequirementsStr:
 
 @dataclass
 class FunctionWithRequirements:
-    """A function, with the packages and imports that it needs where generated code runs."""
+    """A function, with the packages and imports that it needs where generated code runs.
+
+    Args:
+        func: A function whose source can be read.
+        python_packages: What pip must install first.
+        global_imports: The imports that it needs.
+    """
 
     func: Callable[..., Any]
     python_packages: Sequence[str] = field(default_factory=list)
@@ -54,10 +80,12 @@ class FunctionWithRequirements:
 
     @classmethod
     def from_callable(cls, func: Callable[..., Any], *args: Any, **kwargs: Any) -> "FunctionWithRequirements":
+        """The same as calling the class, with the same arguments."""
         return cls(func, *args, **kwargs)
 
     @staticmethod
     def from_str(func: str, *args: Any, **kwargs: Any) -> FunctionWithRequirementsStr:
+        """The same as calling `FunctionWithRequirementsStr`, with the same arguments."""
         return FunctionWithRequirementsStr(func, *args, **kwargs)
 
 
@@ -67,12 +95,21 @@ Function = Callable[..., Any] | FunctionWithRequirementsStr
 def with_requirements(
     python_packages: Sequence[str] = (), global_imports: Sequence[Import] = ()
 ) -> Callable[[Callable[..., Any]], FunctionWithRequirements]:
-    """Declare what to install and import before the decorated function can run."""
+    """Declare what to install and import before the decorated function can run.
+
+    Args:
+        python_packages: What pip must install.
+        global_imports: Module names, `Alias`es and `ImportFromModule`s.
+    """
     return lambda func: FunctionWithRequirements(func, list(python_packages), list(global_imports))
 
 
 def to_stub(func: Function) -> str:
-    """The function's signature and docstring."""
+    """The function's signature and docstring, as source.
+
+    Args:
+        func: A function, with or without requirements.
+    """
     node = _definition(func)
     docstring = node.body[:1] if ast.get_docstring(node) else []
     node.body, node.decorator_list = [*docstring, ast.Expr(ast.Constant(...))], []

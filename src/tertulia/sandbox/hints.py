@@ -48,7 +48,10 @@ def about_files(view: View, work: str, code: str, output: str, failed: bool) -> 
     lines = [line for line in output.splitlines()[-20:] if _DENIED.search(line) or "No such file" in line]
     restricted = [os.path.relpath(path, work) for path in view.restricted_in(work)] if lines else []
     if named := [name for name in restricted if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", "\n".join(lines))]:
-        yield f'{named[0]} is protected from code. A hidden file is shown if the sandbox setting "read" lists it.'
+        if view.access(f"{work}/{named[0]}") == "hide":
+            yield f'{named[0]} is protected, as it may hold keys. The sandbox setting "read" can show a file.'
+        else:
+            yield f"{named[0]} is protected: it is an attached original, or this program or git runs it."
     elif failed and any(_is_denial(line, view, work) for line in lines):
         yield 'code is confined to its work folder. The sandbox settings "read" and "write" open other paths.'
 

@@ -4,12 +4,11 @@ The record is kept outside the folder, where code cannot change it. A file that 
 losing it errs on the safe side.
 """
 
-import fcntl
 import json
 import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from itertools import count
 from pathlib import Path
 
 from tertulia.sandbox import folders, state
@@ -20,6 +19,7 @@ Stamp = tuple[int, int, int]
 
 _VERSION = 1
 _TAKEN_WHOLE = {".git", ".tertulia"}
+_records_opened = count()
 
 
 class Ownership:
@@ -32,6 +32,7 @@ class Ownership:
         private: The first file of the user's that code could read here. Code may have copied it anywhere in the
             folder, so this stays until the folder is emptied.
         locked: Folders that could not be listed.
+        samples: The user's files that are named like secrets but shown to code. One that code edits becomes its own.
     """
 
     def __init__(self, work: Path) -> None:
@@ -41,12 +42,14 @@ class Ownership:
         self.attached: set[str] = set()
         self.private: str | None = None
         self.locked: list[str] = []
+        self.samples: set[str] = set()
         self._made: dict[str, Stamp] = {}
         self._stored = ""
         forced = folders.forced.get()
         self._uploads = forced.attached if forced and forced.path.resolve() == work else None
         home = state.lasting_folder("folders") if self._uploads is None else state.passing_folder("folders")
-        _forget_deleted_folders(home)
+        if next(_records_opened) % 1000 == 0:
+            _forget_deleted_folders(home)
         self._path = home / f"{state.key_of(work)}.json"
 
     def lock_file(self, purpose: str) -> Path:
@@ -63,7 +66,7 @@ class Ownership:
         with ExitStack() as stack:
             with self._editing():  # In one step, or another run could take our first files for the user's.
                 self._sort_files(by_code=state.is_locked(self.lock_file("running")))
-                stack.enter_context(state.locked(self.lock_file("running"), fcntl.LOCK_SH))
+                stack.enter_context(state.locked(self.lock_file("running"), shared=True))
             before = self.files
             try:
                 yield
@@ -86,6 +89,7 @@ class Ownership:
             self.private = self.private or name
 
     def _sort_files(self, by_code: bool) -> None:
+        before = self.files
         self._scan()
         if self._uploads is not None:
             self.users = self.files.keys() & {*self._uploads, *self.attached}
@@ -95,6 +99,7 @@ class Ownership:
             self.private = None
         if by_code:
             self.users &= self.files.keys()
+            self.users -= {name for name in self.samples if self.files.get(name) != before.get(name)}
         else:
             self.users = {name for name, stamp in self.files.items() if self._made.get(name) != stamp}
         self._made = {name: stamp for name, stamp in self.files.items() if name not in self.users}
@@ -124,7 +129,7 @@ class Ownership:
             self._load()
             before = self.private, self._made, self.users.copy(), self.attached.copy()
             yield
-            if before != (self.private, self._made, self.users, self.attached):
+            if not self._stored or before != (self.private, self._made, self.users, self.attached):
                 self._store()
 
     def _load(self) -> None:
@@ -137,7 +142,10 @@ class Ownership:
 
     def _store(self) -> None:
         record = {"version": _VERSION, "folder": str(self.work), "private": self.private, "made": self._made}
-        self._stored = json.dumps(record | {"users": sorted(self.users), "attached": sorted(self.attached)})
+        record |= {"users": sorted(self.users), "attached": sorted(self.attached)}
+        if self._uploads:  # The store knows these names, and must be able to erase them.
+            record |= {"users": [], "private": None}
+        self._stored = json.dumps(record)
         folders.place(self._path.parent.resolve(), self._path.name, self._stored, mode=0o600)
 
 
@@ -145,9 +153,8 @@ def _is_scanned(folder: str) -> bool:
     return folder not in folders.PACKAGES and folder not in _TAKEN_WHOLE
 
 
-@cache
 def _forget_deleted_folders(home: Path) -> None:
-    """Once for each program, and only when records have piled up."""
+    """Only when records have piled up."""
     records = list(home.glob("*.json"))
     for path in records if len(records) > 200 else ():
         with suppress(OSError, ValueError):

@@ -38,7 +38,7 @@ def plan(
     """
     work, personal = str(ownership.work), _personal_folders()
     view = _system().copy()
-    sources = _grant_python(view, personal)
+    sources = _grant_python(view, personal, work)
     view.hide(personal)
     view.rules[work] = "write"
     _grant_needed(view, needed, personal)
@@ -48,6 +48,7 @@ def plan(
     found = [*_secrets_of_the_user(ownership), *_secrets_anywhere_in(writable), *_secrets_atop(readable)]
     users_repositories = repositories.among([*found, *readable])
     harmless = {path for repository in users_repositories for path in repository.public_files(found)}
+    ownership.samples = {os.path.relpath(path, work) for path in harmless}
     _hide_secrets(view, [path for path in (*found, *_secrets_atop(sources)) if path not in harmless])
     _hide_what_the_program_holds(view, work)
 
@@ -63,7 +64,7 @@ def system_view(work: str) -> View:
     """Enough to start a command in an empty folder."""
     view = _system().copy()
     view.rules[work] = "write"
-    _grant_python(view, _personal_folders())
+    _grant_python(view, _personal_folders(), work)
     return view
 
 
@@ -100,7 +101,7 @@ def _personal_folders() -> set[str]:
     return {folder for folder in found if not _is_library(folder)}
 
 
-def _grant_python(view: View, personal: set[str]) -> list[str]:
+def _grant_python(view: View, personal: set[str], work: str) -> list[str]:
     """Open the interpreter and its packages. Gives the source folders among them, such as editable installs."""
 
     def holds_personal(root: str) -> bool:
@@ -113,7 +114,12 @@ def _grant_python(view: View, personal: set[str]) -> list[str]:
             view.grant(root, "read")
     _grant_each(view, environment.site_folders(), writing=False)
     sources = [root for root in environment.source_folders() if not holds_personal(realpath(root))]
-    return _grant_each(view, sources, writing=False)
+    return _grant_each(view, [root for root in sources if not _is_under_repair(root, work)], writing=False)
+
+
+def _is_under_repair(source_folder: str, work: str) -> bool:
+    """A project in the work folder may be installed from there. It stays writable unless this program runs on it."""
+    return within(realpath(source_folder), work) and not any(_running_program([source_folder]))
 
 
 def _grant_needed(view: View, needed: Iterable[str], personal: set[str]) -> None:

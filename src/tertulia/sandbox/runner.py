@@ -3,18 +3,12 @@
 import hashlib
 import os
 import shutil
-import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from tertulia import events
-from tertulia.errors import SandboxError
-
-if sys.platform == "win32":
-    raise SandboxError("Running generated code needs Linux or macOS. On Windows, run this program under WSL 2.")
-
 from tertulia.sandbox import backends, blocks, bytecode, environment, folders, hints, kernels, policy, saving
 from tertulia.sandbox.confinement import Confinement
 from tertulia.sandbox.folders import SCRIPT_PREFIX, RunRefused

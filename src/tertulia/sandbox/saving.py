@@ -1,6 +1,5 @@
 """Saving a block or a tool's text in the work folder, without losing a file of the user's."""
 
-import fcntl
 import io
 import os
 import time
@@ -70,7 +69,7 @@ def _reserving(ownership: Ownership) -> Iterator[None]:
         while _reserved.get() != ownership.work:
             _bridge.check_cancelled()
             with suppress(BlockingIOError):
-                stack.enter_context(state.locked(ownership.lock_file("saving"), fcntl.LOCK_EX | fcntl.LOCK_NB))
+                stack.enter_context(state.locked(ownership.lock_file("saving"), wait=False))
                 stack.enter_context(_bridge.bound(_reserved, ownership.work))
                 break
             time.sleep(0.005)

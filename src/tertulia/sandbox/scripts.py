@@ -7,7 +7,9 @@ from tertulia.sandbox.blocks import EXTENSIONS
 from tertulia.sandbox.settings import check_timeout, check_work_dir, parse_docker, parse_sandbox
 
 DEFAULT_TIMEOUT = 600
+"""Seconds for each block."""
 TIMEOUT_MSG = "Timeout"
+"""The last line of the output of a block that ran out of time."""
 _KEYS = ("work_dir", "timeout", "use_docker", "sandbox", "keep_variables", "last_n_messages")
 
 

@@ -1,10 +1,10 @@
 """Where the sandbox keeps what generated code must not change, and the locks on it."""
 
 import atexit
-import fcntl
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,12 @@ from functools import cache
 from pathlib import Path
 
 from tertulia import secrets
+from tertulia.errors import SandboxError
+
+if sys.platform == "win32":
+    raise SandboxError("Code and attached files need Linux or macOS. On Windows, run this program under WSL 2.")
+
+import fcntl
 
 
 def lasting_folder(name: str) -> Path:
@@ -38,10 +44,10 @@ def key_of(*things: object) -> str:
 
 
 @contextmanager
-def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Hold a lock against other threads and programs."""
+def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Hold a lock against other threads and programs. Without `wait`, raise BlockingIOError if it is taken."""
     with open(path, "ab") as file:
-        fcntl.flock(file, how)
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         try:
             yield
         finally:
@@ -50,7 +56,7 @@ def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 def is_locked(path: Path) -> bool:
     try:
-        with locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with locked(path, wait=False):
             return False
     except BlockingIOError:
         return True
