@@ -245,6 +245,13 @@ class CodeFinished(Event):
 
 
 @dataclass(slots=True)
+class FilesChanged(Event):
+    """A tool made or changed these files in the work folder."""
+
+    files: list[str]
+
+
+@dataclass(slots=True)
 class SpeakerChosen(Event):
     """A group's next speaker is known. `detail` says why in words."""
 

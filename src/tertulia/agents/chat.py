@@ -107,7 +107,7 @@ class Chat:
     def _count(self, event: events.Event) -> None:
         if isinstance(event, events.ModelCalled):
             self.ledger.add(event.usage)
-        elif isinstance(event, events.CodeFinished):
+        elif isinstance(event, events.CodeFinished | events.FilesChanged):
             self.files.update(dict.fromkeys(event.files))
 
 

@@ -127,8 +127,12 @@ async def run_chat(
     max_turns: int | None = None,
     summary_method: SummaryMethod = None,
     summary_args: Json | None = None,
+    copies_history: bool = True,
 ) -> ChatResult:
-    """Open `chat` with the message, and run it to its end. The arguments are those of `initiate_chat`."""
+    """Open `chat` with the message, and run it to its end. The arguments are those of `initiate_chat`.
+
+    A team has no use for `chat_history`, and copying it would make each turn cost more than the last.
+    """
     sender, recipient = chat.sender, chat.recipient
     chat.given, chat.is_async = message, _bridge.is_async()
     _check(chat, summary_method)
@@ -143,7 +147,8 @@ async def run_chat(
             await _exchange(chat, _with_attachments(opening, chat.attachment_parts), max_turns)
             is_cut_short = False
         finally:  # while the agents are still locked
-            result.chat_history = plain(sender.chat_messages[recipient])
+            if copies_history or is_cut_short:
+                result.chat_history = plain(sender.chat_messages[recipient])
             result.summary = summaries.last_words(chat, is_cut_short) if summary_method else ""
         if chat.stop_reason == "refused":
             result.summary = chat.refusal

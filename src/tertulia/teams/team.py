@@ -154,7 +154,8 @@ class Team:
         turn = _TurnRecord(self, chat, view)
         try:
             with events.subscribe(turn.hear, tokens=view.wants_tokens):
-                await run_chat(chat, text, {}, False, summary_method=turn.fit_output if self.output else None)
+                fit = turn.fit_output if self.output else None
+                await run_chat(chat, text, {}, clear_history=False, summary_method=fit, copies_history=False)
             return await turn.answer()
         except BaseException as error:
             with suppress(AttributeError):
