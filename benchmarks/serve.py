@@ -28,9 +28,10 @@ from tertulia import (
     needs_approval,
     register_function,
 )
-from tertulia.testing.scripted import Call, completion
+from tertulia.testing.scripted import Call, chunks, completion
 
 USERS, MODEL_SECONDS = 100, 2
+PROSE = "Start at the castle, walk down through the old town, and end the day by the river. "
 
 
 def look_up(topic: str) -> str:
@@ -58,7 +59,8 @@ def team():
         return researcher if last is guide else guide
 
     user = UserProxyAgent("user", human_input_mode="NEVER", code_execution_config=False)
-    return Team(user, GroupChatManager(GroupChat([guide, researcher], speaker_selection_method=choose)), guide)
+    manager = GroupChatManager(GroupChat([guide, researcher], speaker_selection_method=choose))
+    return Team(user, manager, guide, stream=True)
 
 
 def run_model(listener):
@@ -69,24 +71,36 @@ def run_model(listener):
         request = await http.json()
         last = request["messages"][-1]
         tags = " ".join(sorted(set(re.findall(r"#\d+[ab]", json.dumps(request["messages"])))))
-        if last["content"] in ("wait", "idle"):
-            reply = Call("book", nights=2) if last["content"] == "wait" else "Hello. TERMINATE"
+        seconds, began = MODEL_SECONDS, time.monotonic()
+        if last["content"].endswith(("wait", "idle")):
+            reply, seconds = Call("book", nights=2) if last["content"].endswith("wait") else "Hello. TERMINATE", 0
+        elif request["model"] == "researcher":
+            reply = f"Notes on {tags}" if last["role"] == "tool" else Call("look_up", topic=tags)
         else:
-            await asyncio.sleep(MODEL_SECONDS)
-            if request["model"] == "researcher":
-                reply = f"Notes on {tags}" if last["role"] == "tool" else Call("look_up", topic=tags)
-            else:
-                reply = f"{tags}\nTERMINATE" if last["content"].startswith("Notes") else f"Look up {tags}"
-        return web.json_response(completion(reply, request, 1))
+            reply = f"{PROSE}{tags}\nTERMINATE" if "Notes" in last["content"] else f"Look up {tags}"
+        whole = completion(reply, request, 1) | {"usage": {"prompt_tokens": 200, "completion_tokens": 20}}
+        if not request.get("stream"):
+            await asyncio.sleep(seconds)
+            return web.json_response(whole)
+        response, pieces = web.StreamResponse(headers={"Content-Type": "text/event-stream"}), list(chunks(whole))
+        await response.prepare(http)
+        for number, piece in enumerate(pieces, 1):  # evenly over the reply's time
+            await asyncio.sleep(began + seconds * number / len(pieces) - time.monotonic())
+            await response.write(f"data: {json.dumps(piece)}\n\n".encode())
+        await response.write_eof(b"data: [DONE]\n\n")
+        return response
 
     app = web.Application()
     app.router.add_post("/v1/chat/completions", answer)
     web.run_app(app, sock=listener, backlog=4096, print=None)
 
 
+def key(number):
+    return {"Authorization": f"Bearer key{number % USERS}"}
+
+
 async def post(http, number, path, content=None):
-    headers = {"Authorization": f"Bearer key{number % USERS}"}
-    async with http.post(path, json={"content": content}, headers=headers, raise_for_status=True) as response:
+    async with http.post(path, json={"content": content}, headers=key(number), raise_for_status=True) as response:
         return await response.json()
 
 
@@ -97,21 +111,40 @@ async def start(http, number):
 async def busy(http, server, count):
     paths = await asyncio.gather(*(start(http, number) for number in range(count)))
 
+    streams = await asyncio.gather(
+        *(
+            http.get(path.replace("messages", "events"), headers=key(n), raise_for_status=True)
+            for n, path in enumerate(paths)
+        )
+    )
+
     async def turn(number, letters):
-        began = time.perf_counter()
-        result = await post(http, number, paths[number], f"Plan #{number}{letters[-1]}")
-        assert result["text"] == " ".join(f"#{number}{letter}" for letter in letters), result
+        began, tokens = time.perf_counter(), []
+        await post(http, number, f"{paths[number]}?wait=false", f"Plan #{number}{letters[-1]}")
+        async for line in streams[number].content:
+            event = json.loads(line[6:]) if line.startswith(b"data: ") else {}
+            if event.get("type") == "token":
+                tokens = [event["text"]] if event["first"] else [*tokens, event["text"]]
+            elif "status" in event and event["type"] != "step":
+                break
+        wanted = PROSE + " ".join(f"#{number}{letter}" for letter in letters)
+        assert event.get("text") == wanted and wanted.startswith("".join(tokens)), (event, tokens)
+        streamed.append("".join(tokens) == wanted)
         return time.perf_counter() - began
 
     for letters in ("a", "ab"):
-        before = cpu(server)
+        before, streamed = cpu(server), []
         seconds = await asyncio.gather(*(turn(number, letters) for number in range(count)))
+        p95 = statistics.quantiles(seconds, n=20)[-1]
         print(
-            f"Turn {len(letters)} of {count:,} conversations at once, with no error or mixed history: "
-            f"median {statistics.median(seconds):.1f} s, p95 {statistics.quantiles(seconds, n=20)[-1]:.1f} s, "
+            f"Turn {len(letters)} of {count:,} streamed conversations at once, with no error or mixed history: "
+            f"median {statistics.median(seconds):.1f} s, p95 {p95:.1f} s ({p95 / (4 * MODEL_SECONDS):.2f}x), "
             f"slowest {max(seconds):.1f} s (the model takes {4 * MODEL_SECONDS} s); "
+            f"{sum(streamed):,} streamed to their last word; "
             f"server CPU {(cpu(server) - before) / count * 1000:.1f} ms a turn, memory {megabytes(server):.0f} MB"
         )
+    for stream in streams:
+        stream.close()
 
 
 async def resting(http, server, count):

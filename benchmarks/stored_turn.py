@@ -25,6 +25,7 @@ PEERS = {
 }
 SYSTEM, MODEL = "You answer a shop's customers.", "gpt-4o-mini"
 REPLY = "Your parcel left our warehouse this morning, and should be with you within two working days. " * 4
+USAGE = {"prompt_tokens": 100, "completion_tokens": 80, "total_tokens": 180}
 
 
 def question(number):
@@ -36,13 +37,17 @@ def question(number):
 
 def tertulia(url):
     from tertulia import AssistantAgent, Conversation, Team, UserProxyAgent
-    from tertulia.testing import ScriptedModel
+    from tertulia.testing.scripted import ScriptedModel, completion
 
-    config = {"model": MODEL, "base_url": url, "api_key": "none"}
+    class Scripted(ScriptedModel):
+        async def complete(self, request):
+            return completion(REPLY, request, 1) | {"usage": USAGE}
+
+    config = {"model": MODEL, "base_url": url, "api_key": "none"} if url else Scripted().llm_config
 
     def team():
         user = UserProxyAgent("user", human_input_mode="NEVER", code_execution_config=False)
-        return Team(user, AssistantAgent("assistant", SYSTEM, config if url else ScriptedModel(REPLY).llm_config))
+        return Team(user, AssistantAgent("assistant", SYSTEM, config))
 
     chat = tertulia.chat = Conversation(team, "sqlite:///chats.db")
     return lambda text: chat.ask(text).text
@@ -113,9 +118,8 @@ class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": REPLY}}
-        usage = {"prompt_tokens": 100, "completion_tokens": 80, "total_tokens": 180}
         head = {"id": os.urandom(8).hex(), "object": "chat.completion", "created": 1, "model": MODEL}
-        body = json.dumps({**head, "choices": [choice], "usage": usage}).encode()
+        body = json.dumps({**head, "choices": [choice], "usage": USAGE}).encode()
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))

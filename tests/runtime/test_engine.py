@@ -223,5 +223,5 @@ def test_a_process_frozen_in_a_transaction_does_not_keep_its_turn(postgres, serv
         bench.factory = lambda: team_with(server.model("bot", "Taken over."))
         run(bench.accept("Go"))
         with pytest.raises(sa.exc.DBAPIError), database.engine.begin() as frozen:
-            frozen.execute(CHANGE, [{"one": bench.id, "written": number} for number in (1, 2)])
+            frozen.execute(CHANGE.query, [{"one": bench.id, "written": number} for number in (1, 2)])
             assert run(bench.engine.run(bench.id, 1))

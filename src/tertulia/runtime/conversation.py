@@ -17,7 +17,7 @@ from tertulia.runtime.engine import Engine, this_process
 from tertulia.runtime.turn import Watcher
 from tertulia.sandbox import attachments
 from tertulia.session import OPERATOR
-from tertulia.store.attempts import Claim
+from tertulia.store.attempts import Attempt, Claim
 from tertulia.store.contents import Files
 from tertulia.store.conversations import Conversations
 from tertulia.store.inbox import Accepted, Inbox, Incoming
@@ -79,7 +79,7 @@ class Conversation:
         caller = Caller("user" if user is None else user, roles, claims)
         self._opened, limits = local_stores.opened(store), limits or _NO_LIMITS
         database = self._opened.database
-        self._store, self._inbox = Conversations(database, limits), Inbox(database, limits)
+        self._store, self._inbox = Conversations(database, limits), Inbox(database, limits, this_process())
         self._files = Files(database, limits)
         self._engine = self._make_engine(team)
         self._engine.histories = self._opened.histories
@@ -291,11 +291,11 @@ class Conversation:
                     raise Conflict(f"Process {row.process} is running a turn here. If it has died, call resume().")
                 await self._engine.play(self._claim(row.turn), self._watcher())  # its answer is in `messages`
             accepted = await accept(row)
-            if accepted is None:
+            if accepted is None or not accepted.is_new:
                 raise Conflict("The question has been answered meanwhile.")
             watcher = self._watcher()
             watcher.show = show
-            return await self._run(accepted.turn, watcher)
+            return await self._run(accepted.turn, watcher, accepted.attempt)
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -310,8 +310,8 @@ class Conversation:
     def _claim(self, turn: int) -> Claim:
         return Claim(self.id, turn, process=this_process())
 
-    async def _run(self, turn: int, watcher: Watcher) -> TurnAnswer:
-        result = await self._engine.play(self._claim(turn), watcher)
+    async def _run(self, turn: int, watcher: Watcher, attempt: Attempt | None = None) -> TurnAnswer:
+        result = await self._engine.play(self._claim(turn), watcher, attempt)
         if result is None:
             raise Conflict("Another process has taken this turn over, or has deleted the conversation.")
         answer = await self._given(result, watcher)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import Context
 from typing import Protocol
 
+from tertulia.store.attempts import Attempt
 from tertulia.store.conversations import Conversations
 
 logger = logging.getLogger("tertulia")
@@ -17,8 +18,8 @@ class Runner(Protocol):
     async def open(self) -> None:
         """Take up the turns that were accepted and have not ended."""
 
-    async def start(self, conversation: str, turn: int) -> None:
-        """Does nothing if the turn has been started already."""
+    async def start(self, conversation: str, turn: int, taken: Attempt | None = None) -> None:
+        """Does nothing if the turn has been started already. `taken` is its attempt, if the inbox has claimed it."""
 
     async def cancel(self, conversation: str, turn: int) -> None:
         """Cancel the task that is in `Engine.run`. The store already says that the turn is cancelled, or deleted."""
@@ -30,7 +31,7 @@ class Runner(Protocol):
 class LocalRunner:
     """A task for each turn. It needs the store to itself."""
 
-    def __init__(self, store: Conversations, run: Callable[[str, int], Awaitable[object]]) -> None:
+    def __init__(self, store: Conversations, run: Callable[..., Awaitable[object]]) -> None:
         self._store, self._run, self._is_open = store, run, True
         self._tasks: dict[tuple[str, int], asyncio.Task[None]] = {}
 
@@ -38,18 +39,19 @@ class LocalRunner:
         for conversation in await self._store.with_status("running"):
             await self.start(conversation.id, conversation.turn)
 
-    async def start(self, conversation: str, turn: int) -> None:
+    async def start(self, conversation: str, turn: int, taken: Attempt | None = None) -> None:
         if self._is_open and (key := (conversation, turn)) not in self._tasks:
-            self._tasks[key] = asyncio.create_task(self._until_ended(*key), context=Context())
+            self._tasks[key] = asyncio.create_task(self._until_ended(*key, taken), context=Context())
             self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
 
-    async def _until_ended(self, conversation: str, turn: int) -> None:
+    async def _until_ended(self, conversation: str, turn: int, taken: Attempt | None) -> None:
         pause = 0.25
         while True:
             try:
-                await self._run(conversation, turn)
+                await self._run(conversation, turn, taken=taken)
                 return
             except Exception as error:
+                taken = None
                 logger.error("A turn could not use the store, and will be resumed: %s", error)
                 await asyncio.sleep(pause := min(2 * pause, 30))
 

@@ -143,17 +143,25 @@ class Engine:
 
     # Turns
 
-    async def run(self, conversation: str, turn: int, ticket: float | None = None, any_version: bool = True) -> bool:
+    async def run(
+        self,
+        conversation: str,
+        turn: int,
+        ticket: float | None = None,
+        any_version: bool = True,
+        taken: Attempt | None = None,
+    ) -> bool:
         """Gives True when it has ended the turn, and False when that is no longer ours. If it raises, call it again.
 
         To cancel, mark the turn in the store and then cancel this task. Without the mark, the turn is left to resume.
-        Each call takes the turn over from the one before, unless that one had a higher `ticket`.
+        Each call takes the turn over from the one before, unless that one had a higher `ticket`. `taken` is an attempt
+        that was claimed along with the turn's message.
         """
         claim = Claim(conversation, turn, ticket, self._version, any_version, this_process())
 
         async def run() -> bool:
             try:
-                return await self.play(claim) is not None
+                return await self.play(claim, taken=taken) is not None
             except asyncio.CancelledError:
                 if not await attempts.is_cancelled(self.store.database, conversation, turn):
                     raise

@@ -7,12 +7,11 @@ patch to the session's `state`, and a `seed` of messages that the agents have ye
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict
 from operator import attrgetter
 from typing import Any
 
-from tertulia.messages import Json, Message, origin_of, plain, text_of
+from tertulia.messages import Json, Message, Origin, origin_of, plain, text_of
 from tertulia.runtime import cast, state
 from tertulia.runtime.cast import Cast
 from tertulia.teams import snapshot
@@ -20,30 +19,35 @@ from tertulia.teams.snapshot import HISTORIES, ORIGIN_FIELDS, Change, LiveTeam, 
 from tertulia.teams.team import Team
 
 _fields_of_origin = attrgetter(*ORIGIN_FIELDS)
-_origin_fields_of = attrgetter(*(f"origin.{name}" for name in ORIGIN_FIELDS))
 _BYTES_A_MESSAGE = 800  # in memory, beside its text
 
 
 class _Stored:
-    """A copy of one list of messages as the log has it, by which even a change in place is noticed."""
+    """Copies of the messages and their origins as the log has them, by which even a change in place is noticed."""
 
     def __init__(self) -> None:
-        self.bodies: list[Json] = []
-        self.origins: list[tuple[Any, ...]] = []
+        self.bodies: dict[Part, list[Json]] = {}
+        self._origins: dict[Origin, tuple[Any, ...]] = {}
 
-    def change(self, keep: int, added: list[Json]) -> None:
-        self.bodies[keep:] = map(plain, added)
-        self.origins[keep:] = [tuple(map(plain, _fields_of_origin(origin_of(message)))) for message in added]
+    def change(self, part: Part, keep: int, added: list[Message]) -> None:
+        self.bodies.setdefault(part, [])[keep:] = map(plain, added)
+        for message in added:
+            self._origins[message.origin] = tuple(map(plain, _fields_of_origin(message.origin)))
 
-    def shared_with(self, messages: list[Json]) -> int:
+    def changed_origins(self) -> set[Origin]:
+        now = list(map(_fields_of_origin, self._origins))
+        if now == list(self._origins.values()):
+            return set()
+        return {origin for (origin, was), fields in zip(self._origins.items(), now, strict=True) if fields != was}
+
+    def shared_with(self, part: Part, messages: list[Json], changed: set[Origin]) -> int:
         """How many of the first messages are as stored."""
-        start = messages[: len(self.bodies)]
-        with suppress(AttributeError):  # a program may have put in a plain dict
-            if start == self.bodies and list(map(_origin_fields_of, start)) == self.origins:
-                return len(start)
-        for index, (message, body, origin) in enumerate(zip(start, self.bodies, self.origins, strict=False)):
-            if message != body or _fields_of_origin(origin_of(message)) != origin:
-                return index
+        bodies = self.bodies.get(part, [])
+        start = messages[: len(bodies)]
+        if changed or start != bodies:
+            for index, (message, body) in enumerate(zip(start, bodies, strict=False)):
+                if message != body or origin_of(message) in changed:
+                    return index
         return len(start)
 
 
@@ -55,7 +59,7 @@ class History:
         self.state: Json = {}
         self.size = 0  # roughly, in bytes
         self._parts: dict[Part, Any] = {}
-        self._stored: dict[Part, _Stored] = {}
+        self._stored = _Stored()
         self._cast = Cast()
         self._seed: list[Json] = []
         for entry in entries:
@@ -65,7 +69,7 @@ class History:
         for part, value, keep in changes:
             if part[0] in HISTORIES:
                 self._parts.setdefault(part, [])[keep:] = value
-                self._stored.setdefault(part, _Stored()).change(keep, value)
+                self._stored.change(part, keep, value)
                 self.size += sum(_BYTES_A_MESSAGE + len(str(message.get("content"))) // 2 for message in value)
             else:
                 self._parts[part] = value
@@ -114,7 +118,9 @@ class History:
         """The log's entry for all that has changed since `restore`."""
         live = dict(self._live.parts())
         gone = {part: snapshot.emptied(part) for part in self._parts if part not in live and self._live.has(part)}
-        self._changes = [change for part, value in (live | gone).items() if (change := self._change(part, value))]
+        origins = self._stored.changed_origins()
+        changes = (self._change(part, value, origins) for part, value in (live | gone).items())
+        self._changes = list(filter(None, changes))
         entry = snapshot.encoded(self._changes)
         if self._new_cast != self._cast:
             entry["cast"] = asdict(self._new_cast)
@@ -122,12 +128,11 @@ class History:
             entry["state"] = patch
         return entry
 
-    def _change(self, part: Part, value: Any) -> Change | None:
+    def _change(self, part: Part, value: Any, changed_origins: set[Origin]) -> Change | None:
         if part[0] not in HISTORIES:
             return Change(part, plain(value)) if value != self._at_start.get(part, 0) else None
-        stored = self._stored.get(part) or _Stored()
-        keep = stored.shared_with(value)
-        if keep == len(value) == len(stored.bodies):
+        keep = self._stored.shared_with(part, value, changed_origins)
+        if keep == len(value) == len(self._stored.bodies.get(part, ())):
             return None
         added = [one if isinstance(one, Message) else Message.of(one, origin_of(one)) for one in value[keep:]]
         return Change(part, added, keep)

@@ -208,7 +208,7 @@ class Journal:
         def hear(event: events.Event) -> None:
             if isinstance(event, events.ModelCalled):
                 entry.setdefault("calls", []).append([event.agent, event.purpose, event.usage])
-            elif isinstance(event, events.CodeFinished):
+            elif isinstance(event, events.CodeFinished | events.FilesChanged):
                 entry.setdefault("files", []).extend(event.files)
             elif isinstance(event, events.MessageSent):
                 talkers.update((event.sender, event.recipient))
@@ -243,7 +243,7 @@ class Journal:
             for agent, purpose, usage in entry.get("calls", ()):
                 events.emit(events.ModelCalled(agent, purpose, {}, {}, Usage(*usage), 0))
             if "files" in entry:
-                events.emit(events.CodeFinished("", 0, "", entry["files"], 0))
+                events.emit(events.FilesChanged(entry["files"]))
         self._redo_until(entry["order"])
         if not is_finished(entry):
             raise effects.Interrupted

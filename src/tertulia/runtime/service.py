@@ -17,7 +17,7 @@ from tertulia.messages import Json
 from tertulia.runtime import approvals
 from tertulia.runtime.callers import Caller
 from tertulia.runtime.dispatch import LocalRunner, Runner
-from tertulia.runtime.engine import Engine, load_what_turns_need
+from tertulia.runtime.engine import Engine, load_what_turns_need, this_process
 from tertulia.runtime.log import ENDINGS, FOR_USERS, for_a_user, traceback_of
 from tertulia.runtime.signals import Signals
 from tertulia.store.contents import Files
@@ -54,7 +54,8 @@ class Service:
         self.limits = limits or Limits()
         self.database = Database(store, alone=self.alone)
         self.store = Conversations(self.database, self.limits)
-        self.inbox, self.files = Inbox(self.database, self.limits), Files(self.database, self.limits)
+        self.inbox = Inbox(self.database, self.limits, this_process() if self.alone else None)
+        self.files = Files(self.database, self.limits)
         self.signals = self.make_signals()
         self.engine = Engine(factory, self.store, self.signals)
         self.runner = self.make_runner()
@@ -166,7 +167,7 @@ class Service:
             accepted = await accepting
             if accepted.event:
                 self.signals.stored(accepted.conversation, accepted.event)
-            await self.runner.start(accepted.conversation, accepted.turn)
+            await self.runner.start(accepted.conversation, accepted.turn, accepted.attempt)
             return accepted
 
         return await asyncio.shield(start())  # a caller who leaves must not leave a stored turn unstarted

@@ -18,26 +18,26 @@ from tertulia.store.limits import Limits
 from tertulia.store.refusals import Refusal
 from tertulia.store.rows import CHANGE, CHANGE_TURN, FORGET_JOURNAL, INSERT, Row, StoredEvent, one
 from tertulia.store.schema import conversations, effects, events, searchable, turns
+from tertulia.store.statements import Statement
 
 Step = Callable[[sa.Connection], object]
 
 _c, _t = conversations.c, turns.c
-_RUNNING = sa.select(conversations).where(_c.id == one, _c.turn == sa.bindparam("number"), _c.status == "running")
-_TO_CLAIM = (
-    _RUNNING.add_columns(_t.content, _t.opening, _t.limits, _t.thread.label("exchange"), _t.words.label("said"))
-    .where(_t.conversation == _c.id, _t.number == _c.turn)
+_IS_RUNNING = (_c.id == one) & (_c.turn == sa.bindparam("number")) & (_c.status == "running")
+_RUNNING = Statement(sa.select(conversations).where(_IS_RUNNING))
+_TO_CLAIM = Statement(
+    sa.select(conversations, _t.content, _t.opening, _t.limits, _t.thread.label("exchange"), _t.words.label("said"))
+    .where(_IS_RUNNING, _t.conversation == _c.id, _t.number == _c.turn)
     .with_for_update(of=conversations)
 )
-_FENCE = sa.select(
-    _c.id, _c.turn, _c.attempt, _c.written, _c.status, _c.cancelled, _c.stopped_by, _c.last_event
-).with_for_update()
-_FENCE_ONE = _FENCE.where(_c.id == one)
-_FENCE_MANY = _FENCE.where(_c.id.in_(sa.bindparam("ids", expanding=True))).order_by(_c.id)
+_FENCE = sa.select(_c.id, _c.turn, _c.attempt, _c.written, _c.status, _c.cancelled, _c.stopped_by, _c.last_event)
+_FENCE_ONE = Statement(_FENCE.where(_c.id == one).with_for_update())
+_FENCE_MANY = _FENCE.where(_c.id.in_(sa.bindparam("ids", expanding=True))).order_by(_c.id).with_for_update()
 _SINCE_OPENED = sa.select(turns).where(_t.conversation == one, _t.number >= sa.bindparam("opened")).order_by(_t.number)
 _ENTRIES = sa.select(effects).where(effects.c.conversation == one).order_by(effects.c.finished)
 _EVENTS = sa.select(events.c.data).where(events.c.conversation == one, events.c.turn >= sa.bindparam("opened"))
-_FORGET_ENTRY = FORGET_JOURNAL.where(effects.c.key == sa.bindparam("gone"), effects.c.finished)
-_END = CHANGE.values(cancelled=False)
+_FORGET_ENTRY = Statement(FORGET_JOURNAL.query.where(effects.c.key == sa.bindparam("gone"), effects.c.finished))
+_END = Statement(CHANGE.query.values(cancelled=False))
 _IN_ORDER = (INSERT[events], INSERT[effects], CHANGE, CHANGE_TURN, _END, _FORGET_ENTRY, FORGET_JOURNAL)
 
 
@@ -148,7 +148,7 @@ class Attempt:
 
     def check(self, db: sa.Connection) -> None:
         """For a job of its own: refuses it unless the turn is still this attempt's."""
-        row = db.execute(_RUNNING, {"one": self.conversation, "number": self.turn}).first()
+        row = _RUNNING.first(db, {"one": self.conversation, "number": self.turn})
         if row is None or row.attempt != self.number:
             raise Superseded
 
@@ -184,9 +184,9 @@ class Attempt:
 
         def reopen(db: sa.Connection) -> None:
             which = {"one": self.conversation}
-            db.execute(CHANGE, {**which, "opened": self.turn})
-            db.execute(CHANGE_TURN, {**which, "turn": self.turn, "opened": self.turn, "opening": opening})
-            db.execute(FORGET_JOURNAL, which)
+            CHANGE.run(db, {**which, "opened": self.turn})
+            CHANGE_TURN.run(db, {**which, "turn": self.turn, "opened": self.turn, "opening": opening})
+            FORGET_JOURNAL.run(db, which)
 
         with self._lock:
             self._added.entries = []
@@ -209,8 +209,8 @@ class Attempt:
             told = {name: value for name, value in late.items() if name != "state"}
             both = [rows.event("tool", self.turn, {**told, "late": True}), rows.event("step", self.turn, for_user)]
             numbered = list(enumerate(both, row.last_event + 1))
-            db.execute(INSERT[events], [rows.event_row(row.id, *event) for event in numbered])
-            db.execute(CHANGE, {"one": row.id, "late": [*(row.late or ()), late], "last_event": numbered[-1][0]})
+            INSERT[events].run(db, *(rows.event_row(row.id, *event) for event in numbered))
+            CHANGE.run(db, {"one": row.id, "late": [*(row.late or ()), late], "last_event": numbered[-1][0]})
             return numbered
 
         self._database.submit(store, "", self.conversation, patient=True).add_done_callback(self._settle)
@@ -251,7 +251,7 @@ class Attempt:
         self._learn_of_a_cancel(row)  # so that nothing new begins while the cancellation is on its way
         return Refusal("An earlier write failed.") if self._failure else None  # the log must have no holes
 
-    def closing_statements(self, ending: Ending, progress: Json) -> Iterator[tuple[sa.Executable, Json]]:
+    def closing_statements(self, ending: Ending, progress: Json) -> Iterator[tuple[Statement, Json]]:
         """For the writer: what ends the turn."""
         result, changes, question, to_repeat = ending
         which, text = {"one": self.conversation}, result.get("text", "")
@@ -280,22 +280,22 @@ class Attempt:
 
 
 def _claimed(db: sa.Connection, claim: Claim) -> Row:
-    row = db.execute(_TO_CLAIM, {"one": claim.conversation, "number": claim.turn}).first()
+    row = _TO_CLAIM.first(db, {"one": claim.conversation, "number": claim.turn})
     if row is None or (claim.ticket is not None and claim.ticket < row.ticket):
         raise Superseded
     if not claim.any_version and row.version not in (None, claim.version):
         raise OtherVersion(row.version)
     claimant = {"ticket": claim.ticket or row.ticket, "version": claim.version, "process": claim.process}
-    db.execute(CHANGE, {"one": row.id, "attempt": row.attempt + 1, "written": 0, **claimant})
+    CHANGE.run(db, {"one": row.id, "attempt": row.attempt + 1, "written": 0, **claimant})
     return row
 
 
 def _apply(db: sa.Connection, batches: list[tuple[Attempt, _Batch]]) -> list[list[StoredEvent] | Refusal]:
     """Many attempts' batches in a few statements. Their rows are locked meanwhile, so no claim comes between."""
     ids = [attempt.conversation for attempt, _ in batches]
-    fenced = db.execute(_FENCE_MANY, {"ids": ids}) if len(ids) > 1 else db.execute(_FENCE_ONE, {"one": ids[0]})
+    fenced = db.execute(_FENCE_MANY, {"ids": ids}) if len(ids) > 1 else _FENCE_ONE.rows(db, {"one": ids[0]})
     found = {row.id: row for row in fenced}
-    statements: dict[sa.Executable, list[Json]] = {statement: [] for statement in _IN_ORDER}
+    statements: dict[Statement, list[Json]] = {statement: [] for statement in _IN_ORDER}
     outcomes: list[list[StoredEvent] | Refusal] = []
     last_events = {row.id: row.last_event for row in found.values()}  # after an outage, one attempt can have several
     by_owner: list[tuple[str, Json]] = []
@@ -320,14 +320,13 @@ def _apply(db: sa.Connection, batches: list[tuple[Attempt, _Batch]]) -> list[lis
         for statement, values in closing:
             statements[statement].append(values)
     for statement, many in statements.items():
-        if many:
-            db.execute(statement, many)
+        statement.run(db, *many)
     spending.add(db, by_owner)
     return outcomes
 
 
 def _forget_late(conversation: str, heard: int, db: sa.Connection) -> None:
-    db.execute(CHANGE, {"one": conversation, "late": rows.current(db, conversation).late[heard:] or None})
+    CHANGE.run(db, {"one": conversation, "late": rows.current(db, conversation).late[heard:] or None})
 
 
 async def take(database: Database, claim: Claim) -> Attempt:

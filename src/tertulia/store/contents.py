@@ -97,9 +97,9 @@ def store(conversation: str, turn: int, versions: list[Version], db: sa.Connecti
         named = [
             {**made, "path": version.path, "digest": version.digest, **version.stamp._asdict()} for version in some
         ]
-        db.execute(INSERT[file_versions], named)
+        INSERT[file_versions].run(db, *named)
     lineage.forget_unused(db, replaced)
-    db.execute(CHANGE, {"one": conversation, "has_files": True})
+    CHANGE.run(db, {"one": conversation, "has_files": True})
 
 
 def _store_contents(db: sa.Connection, by_digest: dict[str, Version]) -> None:
@@ -114,11 +114,10 @@ def _store_contents(db: sa.Connection, by_digest: dict[str, Version]) -> None:
         for number, data in enumerate(by_digest[digest].pieces()):
             piece = {"digest": digest, "number": number, "data": data}
             if len(data) > 20_000:
-                db.execute(INSERT[pieces], piece)
+                INSERT[pieces].run(db, piece)
             else:
                 small.append(piece)
-    if small:
-        db.execute(INSERT[pieces], small)
+    INSERT[pieces].run(db, *small)
 
 
 def pieces_of(database: Database, version: Any, patient: bool = False) -> Iterator[bytes]:

@@ -13,15 +13,16 @@ from tertulia.store.quotas import COUNT_RUNNING, Quotas
 from tertulia.store.refusals import Invalid, Missing
 from tertulia.store.rows import CHANGE, IS_KEPT, Row, StoredEvent, one
 from tertulia.store.schema import conversations, events, searchable, turns
+from tertulia.store.statements import Statement
 
 LONGEST_TITLE = 200
 
 _c, _t = conversations.c, turns.c
-_RESULT = lineage.along(_t.number, _t.result).where(_t.number == sa.bindparam("turn"), _t.number > 0)
+_RESULT = Statement(lineage.along(_t.number, _t.result).where(_t.number == sa.bindparam("turn"), _t.number > 0))
 _EXCHANGE = (
     lineage.along(_t.number, _t.number, _t.content, _t.files, _t.result).where(_t.number > 0).order_by(_t.number)
 )
-_LOG = (
+_LOG = Statement(
     lineage.along(_t.number, _t.opened, _t.changes)
     .where(_t.changes.is_not(None), _t.number < sa.bindparam("before"))
     .order_by(_t.number)
@@ -96,7 +97,7 @@ class Conversations:
     def log(self, conversation: str, before: int) -> list[Json]:
         """What the turns before that one changed, oldest first. It blocks, through an outage too."""
         which = {"one": conversation, "before": before}
-        entries = self.database.read_now(lambda db: db.execute(_LOG, which).all(), patient=True)
+        entries = self.database.read_now(lambda db: _LOG.rows(db, which), patient=True)
         return list({entry.opened: entry.changes for entry in entries}.values())
 
     async def events(
@@ -131,7 +132,7 @@ class Conversations:
         """Write something that changes nothing."""
 
         def probe(db: sa.Connection) -> None:
-            db.execute(rows.INSERT[schema.users], {"name": "", "paid_until": 0})
+            rows.INSERT[schema.users].run(db, {"name": "", "paid_until": 0})
             db.execute(schema.users.delete().where(schema.users.c.name == ""))
 
         await self.database.write(probe)
@@ -156,14 +157,16 @@ class Conversations:
             raise Invalid(f"A title is 1 to {LONGEST_TITLE} characters.")
 
         def rename(db: sa.Connection) -> Row:
-            db.execute(CHANGE.where(IS_KEPT), {"one": conversation.id, "title": title, "words": searchable(title)})
+            db.execute(
+                CHANGE.query.where(IS_KEPT), {"one": conversation.id, "title": title, "words": searchable(title)}
+            )
             return rows.current(db, conversation.id)
 
         return await self.database.write(rename, "", conversation.id)
 
     async def mark_given(self, conversation: str, turn: int) -> None:
         """Note that the owner has been given this turn's question, so that their next message may answer it."""
-        change = CHANGE.where(_c.given < turn).values(given=turn)
+        change = CHANGE.query.where(_c.given < turn).values(given=turn)
         await self.database.write(lambda db: db.execute(change, {"one": conversation}).close(), "", conversation)
 
     async def hide(self, conversation: Row) -> int:
@@ -171,7 +174,7 @@ class Conversations:
 
         def hide(db: sa.Connection) -> int:
             self._quotas.lock(db, conversation.owner)
-            change = CHANGE.where(IS_KEPT).values(status="deleted", thread=None).returning(_c.turn)
+            change = CHANGE.query.where(IS_KEPT).values(status="deleted", thread=None).returning(_c.turn)
             return db.scalar(change, {"one": conversation.id}) or 0
 
         return await self.database.write(hide, conversation.owner, conversation.id)

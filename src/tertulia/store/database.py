@@ -19,6 +19,7 @@ from tertulia.errors import ConfigError
 from tertulia.store import drivers, migrating
 from tertulia.store.locks import ServingLock, try_lock
 from tertulia.store.refusals import Refusal
+from tertulia.store.statements import Statement, directly
 
 T = TypeVar("T")
 DEFAULT_URL = "sqlite:///.tertulia/store.db"
@@ -63,6 +64,7 @@ class Database:
                     self.engine = drivers.postgresql_engine(parsed, _READERS + 2)
                     self._reading = self.engine.execution_options(isolation_level="AUTOCOMMIT")
                 held.callback(self.engine.dispose)
+                self._writing = held.enter_context(self.engine.connect()) if self.path else None
                 if serves:
                     self._take_place(held, alone)
                 with self._transaction() as connection:
@@ -97,10 +99,13 @@ class Database:
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
-        with self.engine.begin() as connection:
-            if self.path:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
+        if self._writing is None:
+            with self.engine.begin() as connection:
+                yield connection
+            return
+        with self._writing.begin():
+            directly(self._writing, "BEGIN IMMEDIATE")
+            yield self._writing
 
     def _read(self, work: Callable[[sa.Connection], T]) -> T:
         with self._reading.connect() as connection:
@@ -122,11 +127,11 @@ class Database:
     async def rows(self, query: sa.Executable, **values: Any) -> list[Any]:
         return await self.read(lambda connection: list(connection.execute(query, values)))
 
-    async def row(self, query: sa.Executable, **values: Any) -> Any:
+    async def row(self, query: Statement, **values: Any) -> Any:
         """One row by its key, or None. SQLite finds it in less time than another thread takes to wake."""
 
         def first(connection: sa.Connection) -> Any:
-            return connection.execute(query, values).first()
+            return query.first(connection, values)
 
         return self._read(first) if self.path else await self.read(first)
 

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from tertulia.messages import Json
 from tertulia.store import rows
+from tertulia.store.attempts import Attempt, Claim
 from tertulia.store.database import Database
 from tertulia.store.limits import Limits
 from tertulia.store.quotas import Quotas
@@ -33,10 +34,14 @@ class Accepted(NamedTuple):
     turn: int
     is_new: bool = False
     event: StoredEvent | None = None  # that tells of it
+    attempt: Attempt | None = None  # if the inbox claims its turns
 
 
 class Inbox:
-    def __init__(self, database: Database, limits: Limits) -> None:
+    """With `process`, each turn is claimed for that process as it is stored, which saves a transaction."""
+
+    def __init__(self, database: Database, limits: Limits, process: str | None = None) -> None:
+        self._process = process
         self._database, self._limits, self._quotas = database, limits, Quotas(database, limits)
 
     async def accept(self, conversation: Row, message: Incoming) -> Accepted:
@@ -75,7 +80,7 @@ class Inbox:
             if row is None:
                 row = rows.create(db, owner)
                 seed = [{"role": said["role"], "content": said["content"]} for said in earlier]
-                db.execute(INSERT[turns], {"conversation": row.id, "number": 0, "changes": {"seed": seed}})
+                INSERT[turns].run(db, {"conversation": row.id, "number": 0, "opened": 0, "changes": {"seed": seed}})
             return self._begin_with(db, row, message, retry_key=key or None, thread=thread)
 
         return await self._database.write(accept, owner)
@@ -117,7 +122,7 @@ class Inbox:
             row = rows.current(db, conversation.id)
             cancelled = {"cancelled": True, "stopped_by": by}
             if row.status == "running":
-                db.execute(CHANGE, {"one": row.id, **cancelled})
+                CHANGE.run(db, {"one": row.id, **cancelled})
                 return Accepted(row.id, row.turn)
             return self._begin(db, row, True, None, cancelled) if row.status == "waiting" else None
 
@@ -128,7 +133,7 @@ class Inbox:
         if is_reply:
             _answer(db, row, content)
         elif row.failed:
-            db.execute(rows.FORGET_JOURNAL, {"one": row.id})
+            rows.FORGET_JOURNAL.run(db, {"one": row.id})
         changes: Json = {"caller": message.caller}
         if not row.title:
             title = " ".join(content[:400].split())[:80]
@@ -167,11 +172,12 @@ class Inbox:
             "thread": None,
             "updated_at": time.time(),
         }
-        db.execute(CHANGE, {"one": row.id, **running, **(changes or {})})
+        CHANGE.run(db, {"one": row.id, **running, **(changes or {})})
         begun = {"conversation": row.id, "number": turn, "opened": opened, "limits": self._limits.of_a_turn()}
-        db.execute(INSERT[turns], begun | (columns or {}))
+        INSERT[turns].run(db, begun | (columns or {}))
         event = rows.add_event(db, row, rows.event(told[0], turn, told[1])) if told else None
-        return Accepted(row.id, turn, True, event)
+        attempt = Attempt(self._database, Claim(row.id, turn, process=self._process), db) if self._process else None
+        return Accepted(row.id, turn, True, event, attempt)
 
 
 def _check(row: Row, message: Incoming) -> None:
@@ -191,9 +197,9 @@ def _check(row: Row, message: Incoming) -> None:
 
 def _answer(db: sa.Connection, row: Row, reply: str) -> Json:
     """Complete the waiting question's entry in the journal. Gives the question."""
-    question: Json = db.execute(rows.TURN, {"one": row.id, "turn": row.turn}).one().question
+    question: Json = rows.TURN.first(db, {"one": row.id, "turn": row.turn}).question
     entry = {**question["entry"], "result": reply}
-    db.execute(INSERT[effects], {"conversation": row.id, "key": question["key"], "finished": True, "entry": entry})
+    INSERT[effects].run(db, {"conversation": row.id, "key": question["key"], "finished": True, "entry": entry})
     return question
 
 

@@ -35,7 +35,7 @@ def fork(db: sa.Connection, parent: Row, turn: int | None) -> Row:
         {"conversation": child.id, "source": source.source, "last_turn": min(source.last_turn, turn)}
         for source in db.execute(_SOURCES, {"one": parent.id})
     ]
-    db.execute(INSERT[lineage], shared)
+    INSERT[lineage].run(db, *shared)
     return child
 
 
@@ -61,7 +61,7 @@ def _cut_back(db: sa.Connection, deleted: str) -> set[str]:
         db.execute(turns.delete().where(turns.c.conversation == deleted, turns.c.number > last_turn))
         for table in (events, effects):
             db.execute(table.delete().where(table.c.conversation == deleted))
-        db.execute(CHANGE, {"one": deleted, **_BLANK})
+        CHANGE.run(db, {"one": deleted, **_BLANK})
     return digests
 
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from tertulia.messages import Json
 from tertulia.store.refusals import Missing
 from tertulia.store.schema import EVERY_TURN, conversations, effects, events, lineage, metadata, turns
+from tertulia.store.statements import Statement
 
 Row = Any  # of `conversations`, unless its name says otherwise
 StoredEvent = tuple[int, Json]
@@ -18,18 +19,20 @@ StoredEvent = tuple[int, Json]
 one = sa.bindparam("one", type_=sa.Text)
 """The id of the conversation that a statement is about."""
 IS_KEPT = conversations.c.status.not_in([sa.literal_column("'deleted'"), sa.literal_column("'erased'")])
-CURRENT = sa.select(conversations).where(conversations.c.id == one, IS_KEPT)
-CHANGE = conversations.update().where(conversations.c.id == one)
-TURN = sa.select(turns).where(turns.c.conversation == one, turns.c.number == sa.bindparam("turn"))
-CHANGE_TURN = turns.update().where(turns.c.conversation == one, turns.c.number == sa.bindparam("turn"))
-FORGET_JOURNAL = effects.delete().where(effects.c.conversation == one)
-INSERT = {table: table.insert() for table in metadata.sorted_tables}
-_LOCKED = CURRENT.with_for_update()
+_CURRENT = sa.select(conversations).where(conversations.c.id == one, IS_KEPT)
+_IS_THE_TURN = (turns.c.conversation == one) & (turns.c.number == sa.bindparam("turn"))
+CURRENT, _LOCKED = Statement(_CURRENT), Statement(_CURRENT.with_for_update())
+CHANGE = Statement(conversations.update().where(conversations.c.id == one))
+TURN = Statement(sa.select(turns).where(_IS_THE_TURN))
+CHANGE_TURN = Statement(turns.update().where(_IS_THE_TURN))
+FORGET_JOURNAL = Statement(effects.delete().where(effects.c.conversation == one))
+INSERT = {table: Statement(table.insert()) for table in metadata.sorted_tables}
+_NEW = {column.name: getattr(column.default, "arg", None) for column in conversations.columns}
 
 
 def current(db: sa.Connection, conversation: str) -> Row:
     """The conversation's row, locked until the transaction ends."""
-    row = db.execute(_LOCKED, {"one": conversation}).first()
+    row = _LOCKED.first(db, {"one": conversation})
     if row is None:
         raise Missing
     return row
@@ -37,9 +40,9 @@ def current(db: sa.Connection, conversation: str) -> Row:
 
 def create(db: sa.Connection, owner: str, **columns: Any) -> Row:
     now = time.time()
-    values = {"id": uuid.uuid4().hex, "owner": owner, "created_at": now, "updated_at": now, **columns}
-    db.execute(INSERT[conversations], values)
-    db.execute(INSERT[lineage], {"conversation": values["id"], "source": values["id"], "last_turn": EVERY_TURN})
+    values = {**_NEW, "id": uuid.uuid4().hex, "owner": owner, "created_at": now, "updated_at": now, **columns}
+    INSERT[conversations].run(db, values)
+    INSERT[lineage].run(db, {"conversation": values["id"], "source": values["id"], "last_turn": EVERY_TURN})
     return current(db, values["id"])
 
 
@@ -53,7 +56,7 @@ def event_row(conversation: str, number: int, data: Json) -> Json:
 
 def add_event(db: sa.Connection, row: Row, data: Json) -> StoredEvent:
     """Store a conversation's next event. The caller moves `last_event` on."""
-    db.execute(INSERT[events], event_row(row.id, row.last_event + 1, data))
+    INSERT[events].run(db, event_row(row.id, row.last_event + 1, data))
     return row.last_event + 1, data
 
 

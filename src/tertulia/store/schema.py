@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 REVISION = "0002"  # of the latest migration
 EVERY_TURN = 2**31 - 1
+_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 class JsonText(sa.TypeDecorator[Any]):
@@ -16,7 +17,7 @@ class JsonText(sa.TypeDecorator[Any]):
     impl, cache_ok = sa.Text, True
 
     def process_bind_param(self, value: Any, dialect: object) -> str | None:
-        return None if value is None else json.dumps(value, separators=(",", ":"), default=str)
+        return None if value is None else _encode(value)
 
     def process_result_value(self, value: str | None, dialect: object) -> Any:
         return None if value is None else json.loads(value)
@@ -26,6 +27,12 @@ def searchable(text: str) -> str:
     """Text as a search compares it: in one case and one Unicode form, and with nothing that a database refuses."""
     folded = unicodedata.normalize("NFKC", text).casefold().replace("\0", " ")
     return " ".join(folded.encode(errors="replace").decode().split())
+
+
+def _index_of_set(name: str, column: str, unique: bool = False) -> sa.Index:
+    """Most rows have no value there, and then cost the index nothing."""
+    is_set = sa.text(f"{column} IS NOT NULL")
+    return sa.Index(name, column, unique=unique, sqlite_where=is_set, postgresql_where=is_set)
 
 
 def _conversation() -> sa.Column[str]:
@@ -74,7 +81,7 @@ conversations = sa.Table(
     sa.Index("conversations_by_owner", "owner", "updated_at", "id"),
     sa.Index("conversations_by_time", "updated_at", "id"),
     sa.Index("conversations_by_status", "status", "owner"),
-    sa.Index("conversations_by_thread", "thread"),
+    _index_of_set("conversations_by_thread", "thread"),
 )
 
 lineage = sa.Table(  # whose turns and files a conversation has: its own, and those of each one that it was forked from
@@ -97,18 +104,12 @@ turns = sa.Table(
     sa.Column("limits", JsonText),  # as the front end that accepted it had them
     sa.Column("result", JsonText),
     sa.Column("question", JsonText),  # the journal's entry that the next turn completes
-    sa.Column("opened", sa.Integer, nullable=False, default=0),
+    sa.Column("opened", sa.Integer, nullable=False),
     sa.Column("files", JsonText),  # the paths that were uploaded for its message
     sa.Column("opening", JsonText),  # what the team is given, where that is not the content
     sa.Column("changes", JsonText),  # to the team and the state since before `opened`; a later turn's replace them
     sa.Column("words", sa.Text),  # the content and the answer, searchable
-    sa.Index(
-        "turns_by_retry_key",
-        "retry_key",
-        unique=True,
-        sqlite_where=sa.text("retry_key IS NOT NULL"),
-        postgresql_where=sa.text("retry_key IS NOT NULL"),
-    ),
+    _index_of_set("turns_by_retry_key", "retry_key", unique=True),
 )
 
 effects = sa.Table(  # the journal of a turn that is running, waiting or can be retried

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
 
 import sqlalchemy as sa
 
 from tertulia.messages import Json
 from tertulia.store import drivers
 from tertulia.store.schema import spend
+from tertulia.store.statements import Statement
 
 _SUMS = ("calls", "unpriced", "prompt_tokens", "completion_tokens", "usd")
 
@@ -25,11 +25,11 @@ def add(db: sa.Connection, events: Iterable[tuple[str, Json]]) -> None:
             for name in _SUMS:
                 total[name] += call[name] or 0
     if totals:
-        db.execute(_adding(db.dialect.name), [totals[key] for key in sorted(totals)])
+        _adding(db.dialect.name).run(db, *(totals[key] for key in sorted(totals)))
 
 
 @cache
-def _adding(dialect: str) -> Any:
+def _adding(dialect: str) -> Statement:
     insert = drivers.upsert_for(dialect)(spend)
     sums = {name: spend.c[name] + insert.excluded[name] for name in _SUMS}
-    return insert.on_conflict_do_update(index_elements=["owner", "day"], set_=sums)
+    return Statement(insert.on_conflict_do_update(index_elements=["owner", "day"], set_=sums))

@@ -8,17 +8,18 @@ import sqlalchemy as sa
 from tertulia.messages import Json
 from tertulia.store.rows import INSERT
 from tertulia.store.schema import records, users
+from tertulia.store.statements import Statement
 
 _COLLECTION = "tertulia.user_state"
 _IS_THEIRS = (records.c.owner == sa.bindparam("user")) & (records.c.collection == _COLLECTION)
-_READ = sa.select(records.c.key, records.c.value).where(_IS_THEIRS).order_by(records.c.created_at)
+_READ = Statement(sa.select(records.c.key, records.c.value).where(_IS_THEIRS).order_by(records.c.created_at))
 _DROP = records.delete().where(_IS_THEIRS, records.c.key == sa.bindparam("gone"))
 _LOCK = sa.select(users.c.name).where(users.c.name == sa.bindparam("user")).with_for_update()
 _ABSENT: Any = object()
 
 
 def read(db: sa.Connection, owner: str) -> Json:
-    return {row.key: row.value["value"] for row in db.execute(_READ, {"user": owner})}
+    return {row.key: row.value["value"] for row in _READ.rows(db, {"user": owner})}
 
 
 def write(owner: str, before: Json, after: Json, db: sa.Connection) -> None:
@@ -32,7 +33,7 @@ def write(owner: str, before: Json, after: Json, db: sa.Connection) -> None:
     for key, value in result.items():
         if _differ(stored.get(key, _ABSENT), value):
             record = {"owner": owner, "collection": _COLLECTION, "key": key, "value": {"value": value}}
-            db.execute(INSERT[records], {**record, "created_at": time.time()})
+            INSERT[records].run(db, {**record, "created_at": time.time()})
 
 
 def merged(before: Any, ours: Any, theirs: Any) -> Any:

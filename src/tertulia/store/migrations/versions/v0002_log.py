@@ -47,11 +47,10 @@ def _add_columns() -> None:
         op.add_column("turns", sa.Column(name, sa.Text))
     op.drop_index("events_by_turn", "events")
     op.execute("ALTER TABLE events DROP COLUMN mark")
-    op.drop_index("turns_by_retry_key", "turns")
-    is_set = sa.text("retry_key IS NOT NULL")
-    op.create_index(
-        "turns_by_retry_key", "turns", ["retry_key"], unique=True, sqlite_where=is_set, postgresql_where=is_set
-    )
+    for table, column, unique in (("turns", "retry_key", True), ("conversations", "thread", False)):
+        name, is_set = f"{table}_by_{column}", sa.text(f"{column} IS NOT NULL")
+        op.drop_index(name, table)
+        op.create_index(name, table, [column], unique=unique, sqlite_where=is_set, postgresql_where=is_set)
 
 
 def _add_tables() -> None:
