@@ -161,8 +161,7 @@ local.weights.free_memory = lambda: 10**10
 for _ in range(2):
     print(local.complete(request | {"max_tokens": 1})["model"])
 """)
-    assert len(done.stderr.splitlines()) == 1, done.stderr
-    notice = done.stderr
+    (notice,) = (line for line in done.stderr.splitlines() if not line.startswith("Downloading"))
     assert f"{default}, because the hub refused it (HTTP 403); or {absent}, because the hub has no such" in notice
     assert done.stdout.split() == [third, third]
 

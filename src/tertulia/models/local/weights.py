@@ -129,6 +129,7 @@ def _files_to_fetch(model: str) -> list[str]:
 def _download(model: str) -> Path:
     repository, _ = _hub_name(model)
     names = _files_to_fetch(model)
+    events.emit(events.Notice(f"Downloading {model}, which is done only once."))
     folder = hub.download(repository, names)
     return folder / names[0] if folders.gguf_names(names) else folder
 
