@@ -38,6 +38,7 @@ def fail(kind):
         ("describe", '{"n": "many"}', False, "n: Input should be a valid integer"),
         ("describe", '{"point": {}}', False, "point.x: Field required"),
         ("describe", '{"m": 1}', False, "'m'"),
+        ("fail", "{}", False, "'kind'. The tool takes: kind."),
         ("describe", "{n: 1}", False, "JSON"),
         ("describe", "[1]", False, "JSON"),
         pytest.param("describe", "[" * 100_000, False, "JSON", id="deep"),

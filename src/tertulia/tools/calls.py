@@ -69,7 +69,7 @@ class ToolRunner:
             try:
                 self.signature.python.bind(*given, **keywords)
             except TypeError:
-                raise ToolError(self._misfit(keywords) or str(error)) from None
+                raise ToolError(self._misfit(keywords) or f"{error}. {self._takes()}") from None
             raise
 
     async def prepared(self, args: tuple[Any, ...], arguments: Json, agent: Any) -> tuple[list[Any], Json]:
@@ -103,5 +103,7 @@ class ToolRunner:
         return self._unknown(unknown) if unknown and not takes_any else None
 
     def _unknown(self, names: list[str]) -> str:
-        known = ", ".join(self.signature.parameters) or "none"
-        return f"There is no parameter {', '.join(map(repr, names))}. The parameters are: {known}."
+        return f"There is no parameter {', '.join(map(repr, names))}. {self._takes()}"
+
+    def _takes(self) -> str:
+        return f"The tool takes: {', '.join(self.signature.parameters) or 'nothing'}."
