@@ -47,7 +47,7 @@ def wait_until(condition):
 def test_cells_behave_as_in_a_notebook(backend):
     user = runner()
     assert cell(user, "import asyncio, sys\nn = 6") == (0, "")
-    assert cell(user, "print('a')\n!echo b\nawait asyncio.sleep(0)\nn * 7") == (0, "a\nb\n42")
+    assert cell(user, "print('a')\n!cd .; echo {n}\nawait asyncio.sleep(0)\nn * 7") == (0, "a\n6\n42")
     status, output = cell(user, "n += 1\nn / 0")
     assert status == 1 and "n / 0" in output and output.endswith("ZeroDivisionError: division by zero")
     assert "\x1b" not in output
@@ -131,7 +131,7 @@ def test_nothing_runs_between_cells_and_all_ends_with_the_agent(backend):
     with ThreadPoolExecutor(1) as pool:  # The kernel outlives the thread that asked for it.
         pool.submit(cell, user, f"import subprocess; child = subprocess.Popen(['setsid', 'sleep', '{mark}'])").result()
     assert cell(user, "child.poll()") == (0, "")
-    (child,) = [p for p in psutil.Process().children(recursive=True) if mark in p.cmdline()]
+    (child,) = [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or ())]
     wait_until(lambda: child.status() == psutil.STATUS_STOPPED)
     del user
     gc.collect()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import proxy, said
 
-from tertulia import AssistantAgent
+from tertulia import AssistantAgent, Team
 from tertulia.errors import ToolError
 from tertulia.sandbox.folders import forced_work_dir
 from tertulia.testing import Call
@@ -34,6 +34,13 @@ def test_a_model_finds_and_fixes_a_fault(tools, server, call):
     assert found == "README.md:1: Half of it.\nsrc/calc.py:1: def half(a):" and "hidden" in refused
     assert Path("repo/src/calc.py").read_text().endswith("a / 2\n")
     assert "line 2" in changed and Path("repo", changed.split()[-1]).read_text().endswith("a / 3\n")
+
+
+def test_what_was_written_is_among_the_answers_files(tools, server, call):
+    replies = Call("write_file", path="report.md", content="# Report"), "Written.\nTERMINATE"
+    user, agent = proxy(), AssistantAgent("bot", llm_config=server.model("m", *replies))
+    tools.register(agent, user)
+    assert call(Team(user, agent).ask, "Write it.").files == [os.path.realpath("repo/report.md")]
 
 
 def test_listing(tools):

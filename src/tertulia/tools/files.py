@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from tertulia import events
 from tertulia.errors import ToolError
 from tertulia.sandbox import folders
 from tertulia.sandbox.settings import check_work_dir
@@ -200,7 +201,10 @@ class _Folder:
     def save(self, path: str, content: bytes) -> str:
         from tertulia.sandbox import saving
 
-        return saving.save(self._ownership, self._view, saving.name_inside(self._work, path), content)
+        name = saving.name_inside(self._work, path)
+        note = saving.save(self._ownership, self._view, name, content)
+        events.emit(events.FilesChanged([str(self._work / name)]))
+        return note
 
     def _open(self, path: str) -> BinaryIO:
         from tertulia.sandbox import saving

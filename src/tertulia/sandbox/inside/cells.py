@@ -9,8 +9,10 @@ import importlib
 import io
 import json
 import os
+import shutil
 import signal
 import socket
+import subprocess
 import sys
 
 import tertulia_displays
@@ -20,6 +22,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 WORK = os.environ["TERTULIA_WORK_DIR"]
+SHELL = shutil.which("bash")
 PICTURES = {"image/png": "png", "image/jpeg": "jpg", "image/svg+xml": "svg"}
 
 
@@ -69,7 +72,9 @@ class Displays(DisplayPublisher):
 
 
 class Shell(InteractiveShell):
-    system = InteractiveShell.system_raw  # The other kind needs a terminal.
+    def system(self, cmd):
+        """IPython's own needs a terminal, or else warns against `!pip`, which is right here."""
+        self.user_ns["_exit_code"] = subprocess.call(self.var_expand(cmd, depth=1), shell=True, executable=SHELL)
 
     def ask_exit(self):
         raise SystemExit
