@@ -1,7 +1,6 @@
 """OpenAI, Azure and every compatible server."""
 
 import os
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -87,6 +86,8 @@ class OpenAICompatible:
     def _finished(self, path: str, body: Json) -> Json:
         """The body with `extra_body`, once its own keys are known to be the API's."""
         if rare := body.keys() - _COMMON_KEYS:  # only these are worth importing the SDK for
+            from difflib import get_close_matches
+
             from tertulia.models.providers.openai_sdk import parameters_of
 
             known = parameters_of(path)
