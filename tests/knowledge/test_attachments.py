@@ -1,11 +1,12 @@
 import gc
+from pathlib import Path
 
 import pytest
 from support import proxy, said
 
-from tertulia import AssistantAgent, register_function
+from tertulia import AssistantAgent, Team, register_function
 from tertulia.errors import ConfigError
-from tertulia.knowledge import DocumentIndex
+from tertulia.knowledge import DocumentIndex, RetrieveAssistantAgent, RetrieveUserProxyAgent
 from tertulia.knowledge.attachments import linked
 from tertulia.session import Session
 from tertulia.testing import Call
@@ -80,3 +81,19 @@ def test_only_citations_of_attachments_become_links(attached):
     assert linked(f"[my plan (2).pdf, page 3] [my plan (2).pdf] {others}", session) == (
         f"[my plan (2).pdf, page 3]({url}#page=3) [my plan (2).pdf]({url}) {others}"
     )
+
+
+@pytest.mark.parametrize("retrieves", [True, False])
+def test_a_team_answers_from_a_file_of_an_earlier_turn_and_links_to_it(server, write, call, retrieves):
+    model = server.model("m", "Got it. TERMINATE", f"900 euros {LEASE_LABEL}. TERMINATE")
+    if retrieves:
+        user = RetrieveUserProxyAgent("user", "NEVER", code_execution_config=False)
+        team = Team(user, RetrieveAssistantAgent("reader", llm_config=model))
+    else:
+        team = Team(proxy(), AssistantAgent("assistant", llm_config=model))
+    call(team.ask, "Here is my lease.", files=[write("mine/lease.rtf", LEASE)])
+    answer = call(team.ask, "What do I pay?")
+    question = server.asked("m")[-1]["messages"][-1]["content"]
+    assert f"{LEASE_LABEL}\nThe rent is 900" in question and "rtf1" not in server.prompt("m")
+    url = answer.text.removeprefix(f"900 euros {LEASE_LABEL}(file://").removesuffix(").")
+    assert Path(url).read_text() == LEASE

@@ -52,3 +52,20 @@ def test_a_served_team_shares_its_documents_but_not_its_memories(server, serve):
     assert "Dogs may" in server.prompt("m", 2) and FACT not in server.prompt("m", 2) + server.prompt("m", 3)
     assert first.ask(QUESTION) == "On Tuesdays." and FACT in server.prompt("m")
     assert not Path("memories").exists()
+
+
+def test_an_upload_is_its_owners_alone_and_is_erased_with_the_conversation(server, serve):
+    lease, question = b"The rent is 900 zorkmids.", "What is the rent?"
+    first, second = serve("900 [my lease.txt, line 1]", "No idea.", "No idea.")
+    id = first.post("/conversations").json()["id"]
+    first.put(f"/conversations/{id}/files/my lease.txt", content=lease).raise_for_status()
+    link = first.ask(question, id).removeprefix("900 [my lease.txt, line 1](").removesuffix(")")
+    assert "[my lease.txt, line 1]\nThe rent" in server.prompt("m") and "Dogs may" in server.prompt("m")
+    assert first.get(link).content == lease and second.get(link).status_code == 404
+
+    for client in (first, second):
+        assert client.ask(question) == "No idea." and "zorkmids" not in server.prompt("m")
+    [index] = Path().rglob("attachments.*.db")
+    first.delete(f"/conversations/{id}").raise_for_status()
+    assert not index.exists()
+    assert not any(b"zorkmids" in path.read_bytes() for path in Path(".tertulia/knowledge").iterdir())
