@@ -5,7 +5,7 @@ import shutil
 import threading
 
 import pytest
-from page.served import Site, pace
+from page.served import BROWSER_FLAGS, Site, pace
 from playwright.sync_api import expect, sync_playwright
 from support import missing, proxy
 
@@ -19,8 +19,7 @@ def browser():
         missing("Chromium is not on PATH.")
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+        yield playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from tertulia.server import Caller, create_app
 KEYS = {"ana": "ana-key", "ben": "ben-key", "max": "max-key", "operator": "operator-key"}
 ROLES = {"max": ["manager"], "operator": ["operator"]}
 HOLD = "HOLD"
+BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
 
 
 def pace(model_server):

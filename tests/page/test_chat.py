@@ -112,6 +112,7 @@ def test_a_failure_gives_its_cause_names_what_ran_and_is_retried_with_no_second_
     expect(answers(page).last).to_have_text("Paid.")
     expect(button(page, "Try again")).to_have_count(0)
     expect(page.get_by_role("article", name="Message")).to_have_text(["Pay", "yes"])
+    expect(page.get_by_text("charge finished")).to_have_count(1)  # though each retry replayed it
     assert charges == [5]
     assert "secret cause" not in page.content()
 
@@ -122,9 +123,11 @@ def test_a_hung_model_and_a_cut_off_answer_are_called_what_they_are(page, serve,
         return Raw([{"id": "1", "model": "m", "choices": [choice]}])
 
     server.model("m", cut_off, lambda request: release.wait(30) and "Too late")
-    enter(page, serve(seconds=2), "operator")
+    enter(page, serve())
     say(page, "Long")
     expect(answers(page)).to_contain_text(re.compile("It begins.*cut off"))
+
+    enter(page, serve(seconds=2), "operator")
     say(page, "Slow")
     expect(answers(page).last).to_contain_text(re.compile("The model (had not answered|did not answer in time)"))
     expect(transcript(page).get_by_text("The model failed for guide")).to_be_visible()

@@ -48,7 +48,7 @@ function blockRule(state, first, end, silent) {
 }
 
 /** Whether the last lines of a text that is still growing may turn out to be one formula. */
-export const mayEndInFormula = (text) => /^\s*(\$\$|\\\[)\s*$/m.test(text.slice(text.lastIndexOf("\n\n") + 1));
+export const mayEndInFormula = (text) => /^[ \t]*(\$\$|\\\[)[ \t]*$/m.test(text.slice(text.lastIndexOf("\n\n") + 1));
 
 /** A plugin for markdown-it. */
 export function formulas(parser) {

@@ -21,7 +21,7 @@ const lastLine = (text) => text.trim().split("\n").pop();
 function body(content, source) {
   if (!content) return el("em", {}, "An empty message");
   if (source === "tool" || source === "code") return raw(content);
-  return source === "model" ? prose(readable(content)) : el("p", { class: "plain" }, content);
+  return source === "model" ? prose(content.replace(/\[calls .*/g, readable)) : el("p", { class: "plain" }, content);
 }
 
 function cost({ model, prompt_tokens, completion_tokens, usd, cached, seconds }) {
