@@ -36,7 +36,7 @@ from support import proxy, said
 
 from autogen import Team, needs_approval, register_function
 from tertulia.session import Session
-from tertulia.testing import Call
+from tertulia.testing import Call, record, replay
 
 
 def by_model(target, **settings):
@@ -205,6 +205,27 @@ def test_a_history_with_calls_can_be_resumed(server, agent, talk):
     history = talk(DefaultPattern(a, [a, b])).chat_history
     result = talk(DefaultPattern(b, [a, b]), [*history, {"role": "user", "content": "more"}])
     assert said(result) == [*said(history), "more", "B"] and "hand_off" not in server.prompt("b")
+
+
+def test_a_replay_follows_the_recorded_targets_and_context(agent, talk):
+    def note(context_variables):
+        """Note."""
+        ran.append(context_variables.remove("old"))
+        context_variables["log"].append("noted")
+        return AgentNameTarget("b")
+
+    def chat():
+        a, b, c = agent("a", Call("note"), functions=[note]), agent("b", hand_off), agent("c")
+        b.register_handoff(by_model(AgentTarget(c), available=StringAvailableCondition("log")))
+        result = talk(DefaultPattern(a, [a, b, c], context_variables=ContextVariables({"old": 1, "log": []})))
+        return result.chat_history, result.context.to_dict(), result.last.name
+
+    ran = []
+    with record("chat.json"):
+        recorded = chat()
+    with replay("chat.json"):
+        assert chat() == recorded
+    assert (recorded[1:], ran) == (({"log": ["noted"]}, "c"), [True])
 
 
 def test_slips_are_refused_before_any_request(server, agent, talk):

@@ -8,12 +8,10 @@ from typing import Any
 from tertulia import _bridge
 from tertulia.errors import ToolError
 from tertulia.messages import Json
-from tertulia.tools.arguments import arguments_or_text, converted
+from tertulia.tools.arguments import converted
 from tertulia.tools.marks import is_marked
 from tertulia.tools.results import a_drained, as_json_text, bounded, drained
 from tertulia.tools.signature import Signature, is_async
-
-__all__ = ["ToolRunner", "arguments_or_text", "check_name"]
 
 
 def check_name(name: str) -> str:
@@ -51,6 +49,13 @@ class ToolRunner:
         if hidden := [name for name in arguments if name in signature.bound or name in signature.supplied]:
             raise ToolError(self._unknown(hidden))
         return await self._call((), arguments, agent)
+
+    def changes(self) -> Json | None:
+        """For the core: what the last call changed that the chat's course depends on, to record with its result."""
+        return None
+
+    def restore(self, changes: Json) -> None:
+        """For the core: take the `changes` that came with a call's result, which may have been replayed."""
 
     @cached_property
     def signature(self) -> Signature:

@@ -185,7 +185,7 @@ def _described(name: str, annotation: Any, default: Any) -> Parameter:
     # Only what applies to a bare type is kept: pydantic warns of a default or an alias there.
     kept = Field(examples=field.examples, discriminator=field.discriminator, json_schema_extra=field.json_schema_extra)
     parts = (field.annotation, *field.metadata, kept)
-    limited: Any = Annotated[parts]  # type: ignore[valid-type]
+    limited: Any = Annotated[parts]
     shown_default = EMPTY if field.is_required() or field.default_factory else field.default
     return Parameter(name, limited, shown_default, description or field.description, field)
 

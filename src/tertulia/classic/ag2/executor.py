@@ -1,10 +1,13 @@
 """A pattern's tools: the handoffs that a model is offered, and the hidden member that runs every call."""
 
+import copy
+import json
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from tertulia import _bridge
+from tertulia import _bridge, effects
 from tertulia.agents.base import BaseAgent
 from tertulia.agents.chat import instruction_for
 from tertulia.agents.conversable import ConversableAgent
@@ -99,10 +102,10 @@ class GroupToolExecutor(ConversableAgent):
     def _add_tools(self, names: Sequence[str], handoffs: dict[str, OnCondition]) -> None:
         for name in names:
             if name in handoffs:
-                self.function_map[name] = _GroupTool(_handing_over(handoffs[name].target))
+                self.function_map[name] = _GroupTool(_handing_over(handoffs[name].target), self._manager)
             elif (function := _function_for(name, self._caller, self._manager.members)) is not None:
                 if name not in self._made or self._made[name].source is not function:
-                    self._made[name] = _GroupTool(function)
+                    self._made[name] = _GroupTool(function, self._manager)
                 self.function_map[name] = self._made[name]
 
     async def take_result(self, value: Any) -> str:
@@ -132,13 +135,47 @@ class GroupToolExecutor(ConversableAgent):
 
 
 class _GroupTool(ToolRunner):
-    def __init__(self, source: Callable[..., Any]) -> None:
+    """A replayed call does not run, so its route and its changes to the context are recorded with its result."""
+
+    def __init__(self, source: Callable[..., Any], manager: Any) -> None:
         inner = source.func if isinstance(source, Tool) else source
         super().__init__(inner.function if isinstance(inner, ToolRunner) else inner)
         self.source = self.__wrapped__ = source  # marks are found through `__wrapped__`
+        self._manager = manager
+        self._before: dict[str, str | None] | None = None  # the context, while a call that may be recorded runs
 
     async def run(self, arguments: Json, agent: Any = None) -> str:
+        self._before = _as_json_texts(self._manager.context_variables) if effects.place() else None
         return bounded(await agent.take_result(await self.value(arguments, agent)))
+
+    def changes(self) -> Json | None:
+        if self._before is None:
+            return None
+        after = _as_json_texts(self._manager.context_variables)
+        return {
+            "route": self._manager.notes.get("route"),
+            "set": {key: json.loads(text) for key, text in after.items() if text and text != self._before.get(key)},
+            "removed": [key for key in self._before if key not in after],
+        }
+
+    def restore(self, changes: Json) -> None:
+        has_just_run, self._before = self._before is not None, None
+        if has_just_run:
+            return
+        self._manager.context_variables.update(copy.deepcopy(changes["set"]))
+        for key in changes["removed"]:
+            self._manager.context_variables.remove(key)
+        if changes["route"]:
+            self._manager.notes["route"] = changes["route"]
+
+
+def _as_json_texts(context: Any) -> dict[str, str | None]:
+    """None stands for a value that is not JSON, such as a lock, which no record can bring back."""
+    texts: dict[str, str | None] = dict.fromkeys(context.keys())
+    for key, value in context.items():
+        with suppress(TypeError, ValueError):
+            texts[key] = json.dumps(value)
+    return texts
 
 
 def _handing_over(target: TransitionTarget) -> Callable[..., Any]:
