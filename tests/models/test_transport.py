@@ -298,3 +298,12 @@ def test_waiting_for_the_rate_limit_does_not_count_against_the_timeout(server, m
     monkeypatch.setattr("time.sleep", lambda seconds: left.append(deadline.left()))
     OpenAIWrapper(**server.model("m", "Hi", api_rate_limit=1, timeout=60)).create(messages=HELLO)
     assert left == [float("inf")]
+
+
+def test_time_that_did_not_count_is_given_back(server, call):
+    client, waited = OpenAIWrapper(**server.model("m", "Hi")), []
+    with deadline.within(0, extra=lambda: sum(waited)):
+        with pytest.raises(TimeoutError):
+            call(client.create, messages=HELLO)
+        waited.append(60)
+        assert text(call(client.create, messages=HELLO)) == "Hi"

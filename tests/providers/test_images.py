@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import proxy
 
-from tertulia import ConversableAgent, GroupChat, GroupChatManager, OpenAIWrapper, Team, _bridge, addresses, tenancy
+from tertulia import ConversableAgent, GroupChat, GroupChatManager, OpenAIWrapper, Session, Team, addresses
 from tertulia.errors import ModelError
 from tertulia.models import images
 
@@ -138,7 +138,7 @@ def by_reply_function(server, agent, text):
 
 
 def by_served_user(server, agent, text):
-    with _bridge.bound(tenancy.shelf, object()):
+    with Session(served=True).use():
         Team(proxy(), agent).ask(text)
 
 

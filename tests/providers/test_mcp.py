@@ -15,7 +15,7 @@ from providers import mcp_server
 from starlette.responses import Response
 from support import proxy, said
 
-from tertulia import AssistantAgent, Team, _bridge, tenancy
+from tertulia import AssistantAgent, Session, Team
 from tertulia.errors import ConfigError
 from tertulia.testing import Call, ScriptedModel
 from tertulia.tools import mcp
@@ -133,7 +133,7 @@ def test_a_slow_tool_times_out_and_the_server_goes_on(url):
 def test_a_served_teams_server_stops_when_idle(monkeypatch):
     monkeypatch.setattr(mcp, "IDLE_WHEN_SERVED", 0.5)
     assistant, user, _ = pair(Call("process"), Call("fail"), "Done.")
-    with _bridge.bound(tenancy.shelf, object()):
+    with Session(served=True).use():
         MCPTools.stdio(*COMMAND).register(caller=assistant, executor=user)
         answer = asyncio.run(Team(user, assistant).a_ask("Go."))
     assert answer.text == "Done."
