@@ -52,7 +52,7 @@ def test_retry_after_is_honoured(server, call):
 
 
 def test_a_timeout_is_retried_and_then_raised(server, call):
-    client = OpenAIWrapper(**server.model("m", then=lambda _: time.sleep(1) or "late", timeout=0.2, max_retries=1))
+    client = OpenAIWrapper(**server.model("m", then=Drip(), timeout=0.5, max_retries=1))
     with pytest.raises(TimeoutError, match="did not answer in time"):
         call(client.create, messages=HELLO)
     assert len(server.requests) == 2

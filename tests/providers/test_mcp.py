@@ -15,7 +15,7 @@ from providers import mcp_server
 from starlette.responses import Response
 from support import proxy, said
 
-from tertulia import AssistantAgent, Session, Team
+from tertulia import AssistantAgent, Session, Team, _bridge
 from tertulia.errors import ConfigError
 from tertulia.testing import Call, ScriptedModel
 from tertulia.tools import mcp

@@ -44,6 +44,14 @@ class _Response(NamedTuple):
     content: bytes  # empty if it was streamed
 
 
+async def load() -> None:
+    """Import this style's library, which on a busy machine could take all of a short timeout."""
+    if _bridge.is_async():
+        import aiohttp  # noqa: F401
+    else:
+        import urllib3  # noqa: F401
+
+
 async def fetch(request: Request, body: Json | None) -> Any:
     """POST a body, or with none GET, and give the answer as JSON data."""
     answer = parsed(await _send(request, None if body is None else _encoded(body), None))

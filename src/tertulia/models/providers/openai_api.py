@@ -37,6 +37,7 @@ class OpenAICompatible:
             is_openai=connection.is_openai,
             api="/responses" * self._is_responses,
             caches_prompts=lambda model: is_openrouter and "claude" in model,
+            load=http.load,
             as_raised=self._as_raised,
         )
 
