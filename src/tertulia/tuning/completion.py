@@ -20,86 +20,71 @@ from tertulia.tuning.trials import TrialRunner
 
 _SEED = 41
 _CONCURRENCY = 8
+AggMethod = str | Aggregate | Mapping[str, Aggregate]
 
 
 async def _create(
-    cls: type["Completion"],
-    /,
-    context: Json | None = None,
-    use_cache: bool | None = None,
-    config_list: list[Json] | None = None,
-    filter_func: Any = None,
-    raise_on_ratelimit_or_timeout: bool = True,
-    allow_format_str_template: bool = False,
-    **config: Any,
+    cls: type["Completion"], context: Json | None, use_cache: bool | None, must_raise: bool, config: Json
 ) -> Any:
-    """Complete a `prompt` or `messages`, with templates filled from `context`."""
-    config.update(config_list=config_list, filter_func=filter_func, allow_format_str_template=allow_format_str_template)
     try:
-        return (await cls._asker(config, _take_cache(config, use_cache)).ask(context)).response
+        return (await cls.asker(config, _take_cache(config, use_cache)).ask(context)).response
     except Exception as error:
-        if raise_on_ratelimit_or_timeout or not is_busy(error):
+        if must_raise or not is_busy(error):
             raise
         return -1
 
 
 async def _test(
     cls: type["Completion"],
-    /,
     data: Iterable[Json],
-    eval_func: EvalFunc | None = None,
-    use_cache: bool | None = None,
-    agg_method: str | Aggregate | Mapping[str, Aggregate] = "avg",
-    return_responses_and_per_instance_result: bool = False,
-    logging_level: int = logging.WARNING,
-    *,
-    concurrency: int = _CONCURRENCY,
-    **config: Any,
+    eval_func: EvalFunc | None,
+    use_cache: bool | None,
+    agg_method: AggMethod,
+    with_details: bool,
+    concurrency: int,
+    config: Json,
 ) -> Any:
-    """Score one config on every item. With no `eval_func`, that of the last `tune` serves."""
     items, how = evaluation.checked_items(data, concurrency), evaluation.aggregator(agg_method)
-    if (eval_func := eval_func or cls._last_eval_func) is None:
+    if (eval_func := eval_func or Completion._last_eval_func) is None:
         raise ConfigError("test needs an eval_func, unless tune has run before it.")
     cache = _take_cache(config, use_cache)
-    scored = await evaluation.evaluate(
-        cls._asker(evaluation.formatting(config, items), cache), items, eval_func, concurrency
-    )
+    asker = cls.asker(evaluation.formatting(config, items), cache)
+    scored = await evaluation.evaluate(asker, items, eval_func, concurrency)
     result = evaluation.summary(scored, how)
-    if not return_responses_and_per_instance_result:
+    if not with_details:
         return result
     return result, [item.metrics for item in scored], [texts(item.answer.response, True) for item in scored]
 
 
-async def _tune(
-    cls: type["Completion"],
-    /,
+def _trial_runner(
     data: Iterable[Json],
+    eval_func: EvalFunc,
     metric: str,
     mode: str,
-    eval_func: EvalFunc,
-    log_file_name: str | Path | None = None,
-    inference_budget: float | None = None,
-    optimization_budget: float | None = None,
-    num_samples: int = 1,
-    logging_level: int = logging.WARNING,
-    *,
-    use_cache: bool = True,
-    concurrency: int = _CONCURRENCY,
-    prune: bool = True,
-    search_seed: int = 0,
-    **config: Any,
-) -> tuple[Json, Analysis]:
-    """Search for the settings with the best mean `metric`. The budgets are dollars: for one item, and for the search.
+    budgets: tuple[float | None, float | None],
+    concurrency: int,
+    prune: bool,
+) -> TrialRunner:
+    each, whole = (math.inf if cap is None else cap for cap in budgets)
+    items = evaluation.checked_items(data, concurrency)
+    return TrialRunner(items, eval_func, metric, mode, each, whole, concurrency, prune)
 
-    A constant pins a setting and a `flaml.tune` domain varies it. Answers are cached, so the same call resumes.
-    """
-    items, cache = evaluation.checked_items(data, concurrency), _take_cache(config, use_cache)
-    each, whole = (math.inf if cap is None else cap for cap in (inference_budget, optimization_budget))
-    runner = TrialRunner(items, eval_func, metric, mode, each, whole, concurrency, prune)
+
+async def _tune(
+    cls: type["Completion"],
+    runner: TrialRunner,
+    log_file_name: str | Path | None,
+    num_samples: int,
+    logging_level: int,
+    use_cache: bool,
+    search_seed: int,
+    config: Json,
+) -> tuple[Json, Analysis]:
+    cache = _take_cache(config, use_cache)
     log = Path(log_file_name) if log_file_name else None
-    search = Search(runner, lambda config: cls._asker(config, cache), log, is_quiet=logging_level > logging.WARNING)
+    search = Search(runner, lambda config: cls.asker(config, cache), log, is_quiet=logging_level > logging.WARNING)
     analysis = await search.run(config, num_samples, search_seed)
-    Completion._last_eval_func = eval_func
+    Completion._last_eval_func = runner.eval_func
     return analysis.best_config, analysis
 
 
@@ -116,9 +101,6 @@ def _take_cache(config: Json, use_cache: bool | None) -> AbstractCache | None:
     return Completion._cache or (DiskCache(_SEED) if use_cache else None)
 
 
-_creating, _testing, _tuning = _bridge.twins(_create), _bridge.twins(_test), _bridge.twins(_tune)
-
-
 class Completion:
     """A prompt goes as one user message, except to OpenAI's few models that have no chat."""
 
@@ -130,12 +112,173 @@ class Completion:
     _cache: ClassVar[DiskCache | None] = None
     _last_eval_func: ClassVar[Any] = None
 
-    create, a_create = classmethod(_creating[0]), classmethod(_creating[1])
-    test, a_test = classmethod(_testing[0]), classmethod(_testing[1])
-    tune, a_tune = classmethod(_tuning[0]), classmethod(_tuning[1])
+    @classmethod
+    def create(
+        cls,
+        /,
+        context: Json | None = None,
+        use_cache: bool | None = None,
+        config_list: list[Json] | None = None,
+        filter_func: Any = None,
+        raise_on_ratelimit_or_timeout: bool = True,
+        allow_format_str_template: bool = False,
+        **config: Any,
+    ) -> Any:
+        """Complete a `prompt` or `messages`.
+
+        Args:
+            context: The values that fill the templates.
+            use_cache: Turn the cache on or off for this call.
+            config_list: Entries to try in order.
+            filter_func: Says whether a response will do. If not, the next entry is tried.
+            raise_on_ratelimit_or_timeout: With False, a rate limit or a time-out gives -1.
+            allow_format_str_template: Fill `{name}` in text from the context.
+            **config: The model and its settings.
+        """
+        config.update(config_list=config_list, filter_func=filter_func)
+        config["allow_format_str_template"] = allow_format_str_template
+        return _bridge.run(_create(cls, context, use_cache, raise_on_ratelimit_or_timeout, config))
+
+    @classmethod
+    async def a_create(
+        cls,
+        /,
+        context: Json | None = None,
+        use_cache: bool | None = None,
+        config_list: list[Json] | None = None,
+        filter_func: Any = None,
+        raise_on_ratelimit_or_timeout: bool = True,
+        allow_format_str_template: bool = False,
+        **config: Any,
+    ) -> Any:
+        """The async form of `create`."""
+        config.update(config_list=config_list, filter_func=filter_func)
+        config["allow_format_str_template"] = allow_format_str_template
+        return await _bridge.a_run(_create(cls, context, use_cache, raise_on_ratelimit_or_timeout, config))
+
+    @classmethod
+    def test(
+        cls,
+        /,
+        data: Iterable[Json],
+        eval_func: EvalFunc | None = None,
+        use_cache: bool | None = None,
+        agg_method: AggMethod = "avg",
+        return_responses_and_per_instance_result: bool = False,
+        logging_level: int = logging.WARNING,
+        *,
+        concurrency: int = _CONCURRENCY,
+        **config: Any,
+    ) -> Any:
+        """Score one config on every item.
+
+        Args:
+            data: The items, as dicts that fill the templates.
+            eval_func: Takes the answers and an item's fields, and gives metrics. By default, that of the last `tune`.
+            use_cache: Turn the cache on or off for this call.
+            agg_method: How a metric is summed up: "avg", "median", a function, or a function for each metric.
+            return_responses_and_per_instance_result: Also return each item's metrics and answers.
+            logging_level: Accepted for classic programs; nothing is logged.
+            concurrency: How many items are asked at once.
+            **config: The model, the prompt and their settings.
+        """
+        with_details = return_responses_and_per_instance_result
+        return _bridge.run(_test(cls, data, eval_func, use_cache, agg_method, with_details, concurrency, config))
+
+    @classmethod
+    async def a_test(
+        cls,
+        /,
+        data: Iterable[Json],
+        eval_func: EvalFunc | None = None,
+        use_cache: bool | None = None,
+        agg_method: AggMethod = "avg",
+        return_responses_and_per_instance_result: bool = False,
+        logging_level: int = logging.WARNING,
+        *,
+        concurrency: int = _CONCURRENCY,
+        **config: Any,
+    ) -> Any:
+        """The async form of `test`."""
+        with_details = return_responses_and_per_instance_result
+        return await _bridge.a_run(
+            _test(cls, data, eval_func, use_cache, agg_method, with_details, concurrency, config)
+        )
+
+    @classmethod
+    def tune(
+        cls,
+        /,
+        data: Iterable[Json],
+        metric: str,
+        mode: str,
+        eval_func: EvalFunc,
+        log_file_name: str | Path | None = None,
+        inference_budget: float | None = None,
+        optimization_budget: float | None = None,
+        num_samples: int = 1,
+        logging_level: int = logging.WARNING,
+        *,
+        use_cache: bool = True,
+        concurrency: int = _CONCURRENCY,
+        prune: bool = True,
+        search_seed: int = 0,
+        **config: Any,
+    ) -> tuple[Json, Analysis]:
+        """Search for the settings with the best mean `metric`.
+
+        Args:
+            data: The items, as dicts that fill the templates.
+            metric: The key of `eval_func`'s result to optimise.
+            mode: "max" or "min".
+            eval_func: Takes the answers and an item's fields, and gives metrics.
+            log_file_name: A file to which each trial is written.
+            inference_budget: Dollars for one item, on average.
+            optimization_budget: Dollars for the whole search.
+            num_samples: The most trials. With -1, the budget alone ends the search.
+            logging_level: Above `WARNING`, no progress is shown.
+            use_cache: Cache the answers, so that the same call resumes.
+            concurrency: How many items are asked at once.
+            prune: Drop a trial early once it is clearly too costly or outscored.
+            search_seed: Seeds the searcher.
+            **config: Settings. A constant pins one, and a `flaml.tune` domain varies it.
+        """
+        budgets = (inference_budget, optimization_budget)
+        runner = _trial_runner(data, eval_func, metric, mode, budgets, concurrency, prune)
+        return _bridge.run(
+            _tune(cls, runner, log_file_name, num_samples, logging_level, use_cache, search_seed, config)
+        )
+
+    @classmethod
+    async def a_tune(
+        cls,
+        /,
+        data: Iterable[Json],
+        metric: str,
+        mode: str,
+        eval_func: EvalFunc,
+        log_file_name: str | Path | None = None,
+        inference_budget: float | None = None,
+        optimization_budget: float | None = None,
+        num_samples: int = 1,
+        logging_level: int = logging.WARNING,
+        *,
+        use_cache: bool = True,
+        concurrency: int = _CONCURRENCY,
+        prune: bool = True,
+        search_seed: int = 0,
+        **config: Any,
+    ) -> tuple[Json, Analysis]:
+        """The async form of `tune`."""
+        budgets = (inference_budget, optimization_budget)
+        runner = _trial_runner(data, eval_func, metric, mode, budgets, concurrency, prune)
+        return await _bridge.a_run(
+            _tune(cls, runner, log_file_name, num_samples, logging_level, use_cache, search_seed, config)
+        )
 
     @staticmethod
     def extract_text(response: Any) -> list[str]:
+        """The text of each choice in a response."""
         return texts(response)
 
     @staticmethod
@@ -145,6 +288,7 @@ class Completion:
 
     @staticmethod
     def cost(response: Json) -> float:
+        """What a response cost, in dollars."""
         return float(response["cost"])
 
     @staticmethod
@@ -161,6 +305,7 @@ class Completion:
 
     @staticmethod
     def start_logging(*args: Any, **kwargs: Any) -> NoReturn:
+        """Raises, and says what has replaced this log."""
         raise ConfigError(
             "Completion keeps no log. Use runtime_logging.start() to store every call, "
             'tertulia.events.subscribe to hear them, or response["cost"] for the cost of one.'
@@ -169,7 +314,8 @@ class Completion:
     stop_logging = print_usage_summary = start_logging
 
     @classmethod
-    def _asker(cls, config: Json, cache: AbstractCache | None) -> Asker:
+    def asker(cls, config: Json, cache: AbstractCache | None) -> Asker:
+        """For the core: what sends one config's requests."""
         shared = {"retry_wait_time": cls.retry_wait_time, "max_retry_period": cls.max_retry_period}
         shared |= {"request_timeout": cls.request_timeout} if cls.request_timeout else {}
         return Asker(shared | config | {"cache": cache}, cls._always_chat)

@@ -18,9 +18,9 @@ from tertulia.messages import spelled_out
 from tertulia.sandbox.folders import forced_work_dir
 from tertulia.secrets import scrub
 from tertulia.session import Session
+from tertulia.teams import Answer, Team
 from tertulia.teams.attachments import work_dir_of
 from tertulia.teams.loading import build
-from tertulia.teams.team import Answer, Team
 from tertulia.testing.evaluation import results_file
 from tertulia.testing.evaluation.cases import Case, Cases, load_cases
 from tertulia.testing.evaluation.report import CaseResult, Report

@@ -109,10 +109,12 @@ class ModelJudge(Scorer):
         self.name = f"a model as judge ({', '.join(models)})" + (f" of: {self._criteria}" if self._criteria else "")
 
     def check(self, case: Case) -> None:
+        """For the core: refuse a case that gives the judge nothing to go by."""
         if case.expected is None and not self._criteria:
             raise ConfigError(f"Case {case.id} has no expected answer. Give it one, or give the judge criteria.")
 
     async def solves(self, answer: str, case: Case) -> bool:
+        """For the core: the model's verdict on one answer."""
         if not answer.strip():
             return False
         instruction = (
