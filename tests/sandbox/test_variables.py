@@ -53,6 +53,7 @@ def test_cells_behave_as_in_a_notebook(backend):
     assert "\x1b" not in output
     assert [cell(user, code)[0] for code in ("sys.exit(3)", "exit()", "input()", "def f(:")] == [3, 0, 1, 1]
     assert cell(user, "echo shell", "sh") == (0, "shell")
+    cell(user, "sys.stdout = open('log', 'w'); 1 / 0")
     assert cell(user, "%matplotlib inline\nn") == (0, "7")
     assert cell(runner(), "n")[0] == 1
 

@@ -23,6 +23,7 @@ from traitlets.config import Config
 
 WORK = os.environ["TERTULIA_WORK_DIR"]
 SHELL = shutil.which("bash")
+STREAMS = sys.stdout, sys.stderr
 PICTURES = {"image/png": "png", "image/jpeg": "jpg", "image/svg+xml": "svg"}
 
 
@@ -137,6 +138,7 @@ def run(shell, code, name, displays):
     shell.user_ns["__file__"] = os.path.join(WORK, sys.argv[0])
     if (folder := os.path.dirname(shell.user_ns["__file__"])) not in sys.path:
         sys.path.insert(0, folder)
+    sys.stdout, sys.stderr = STREAMS  # An earlier cell may have failed while it had them redirected.
     result = shell.run_cell(code, store_history=True)
     if plots := sys.modules.get("tertulia_plots"):
         plots.end_cell()
