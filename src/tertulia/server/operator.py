@@ -19,17 +19,17 @@ _TIMED = ("model", "model_error", "tool", "code")
 
 
 class Used(BaseModel):
-    calls: int = Field(0, description="Model calls.")
-    unpriced: int = Field(0, description="The calls whose price is not known.")
+    calls: int = Field(default=0, description="Model calls.")
+    unpriced: int = Field(default=0, description="The calls whose price is not known.")
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    known_usd: float = Field(0, description="The cost of the other calls.")
+    known_usd: float = Field(default=0, description="The cost of the other calls.")
 
 
 class AgentUsage(Used):
     name: str
-    usd: float | None = Field(0, description="The whole cost, or null if any call is unpriced.")
-    seconds: float = Field(0, description="In model calls, tools and code. A chat inside a tool counts once.")
+    usd: float | None = Field(default=0, description="The whole cost, or null if any call is unpriced.")
+    seconds: float = Field(default=0, description="In model calls, tools and code. A chat inside a tool counts once.")
 
     def count(self, call: Json) -> None:
         self.calls += 1
