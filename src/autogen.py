@@ -9,6 +9,10 @@ install(
     __name__,
     {
         "": ["tertulia", "tertulia.errors", "tertulia.tuning", "tertulia.classic.ag2.swarm"],
+        "a2a": ["tertulia.classic.a2a"],
+        "a2a.client": ["tertulia.classic.a2a"],
+        "a2a.server": ["tertulia.classic.a2a"],
+        "ag_ui": ["tertulia.classic.ag_ui"],
         "agentchat": ["tertulia", "tertulia.classic.ag2.swarm", "tertulia.classic.ag2"],
         "agentchat.agent": ["tertulia.agents.protocol"],
         "agentchat.assistant_agent": ["tertulia"],

@@ -9,6 +9,7 @@ from tertulia.agents.budget import Budget
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.presets import AssistantAgent, UserProxyAgent
 from tertulia.agents.protocol import Agent, LLMAgent
+from tertulia.agents.remote import RemoteAgent
 from tertulia.agents.result import ChatResult
 from tertulia.agents.sequences import a_initiate_chats, initiate_chats
 from tertulia.agents.tool_registry import register_function
@@ -73,6 +74,7 @@ __all__ = [
     "NoEligibleSpeaker",
     "OpenAIWrapper",
     "Refused",
+    "RemoteAgent",
     "SenderRequired",
     "Session",
     "Team",

@@ -35,6 +35,10 @@ class Refused(TertuliaError):
         super().__init__(message)
 
 
+class RemoteAgentError(TertuliaError):
+    """A `RemoteAgent` could not be reached, or its task failed."""
+
+
 class SandboxError(TertuliaError, RuntimeError):
     """Generated code cannot be confined, so it does not run."""
 

@@ -13,6 +13,9 @@ from tertulia.messages import Json
 OPERATOR = "operator"
 """The role that holds every other role."""
 
+SHARED = "shared"
+"""The one key of `Session.state` that an AG-UI front end reads and writes. What is under it is the user's input."""
+
 
 class Shelf(Protocol):
     """One user's records in a store, shared by all their conversations and all workers. Calls block."""

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any
 
 from tertulia import _bridge
@@ -184,10 +183,13 @@ def _check(chat: Chat, summary_method: SummaryMethod) -> None:
 
 def _refuse_misspelt_keywords(sender: ChatMixin, message: Opening, context: Json) -> None:
     """Other keywords are open, for a message function to read. Without one, `max_turn=1` would be lost in silence."""
-    if not context or callable(message) or _bridge.overridden(sender, "generate_init_message"):
+    unknown = [keyword for keyword in context if keyword not in _KEYWORDS]
+    if not unknown or callable(message) or _bridge.overridden(sender, "generate_init_message"):
         return
-    for keyword in context:
-        if keyword not in _KEYWORDS and (meant := get_close_matches(keyword.lower(), _KEYWORDS, 1, cutoff=0.8)):
+    from difflib import get_close_matches
+
+    for keyword in unknown:
+        if meant := get_close_matches(keyword.lower(), _KEYWORDS, 1, cutoff=0.8):
             raise ConfigError(f"A chat has no setting {keyword!r}. Did you mean {meant[0]!r}?")
 
 

@@ -1,6 +1,5 @@
 """How a result looks in a notebook."""
 
-import html
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,8 @@ from tertulia.models import images
 
 def as_html(text: str, files: Iterable[str]) -> str:
     """The text, then each picture among the files, and the names of the others. A model's words stay text."""
+    import html  # a large table, which most programs never need
+
     parts = [f'<div style="white-space: pre-wrap">{html.escape(text)}</div>']
     for path in map(Path, files):
         name = html.escape(path.name)

@@ -14,6 +14,7 @@ def show(event: events.Event) -> None:
     if isinstance(event, events.MessageShown):  # the agent has already weighed `silent`
         _write(_message(event.sender, event.recipient, event.message))
     elif isinstance(event, events.Notice):
+        _write("", end="")  # ends a streamed line
         logger.warning("%s", printable(event.text))
     elif events.is_muted():
         return

@@ -25,7 +25,7 @@ from tertulia.runtime.journal import Diverged
 from tertulia.runtime.signals import Signals
 from tertulia.runtime.turn import Turn, Watcher
 from tertulia.sandbox.folders import forced_work_dir
-from tertulia.session import OPERATOR, Session
+from tertulia.session import OPERATOR, SHARED, Session
 from tertulia.store import attempts, user_state
 from tertulia.store.attempts import Attempt, Claim, Ending, Lost, Superseded
 from tertulia.store.conversations import Conversations
@@ -128,7 +128,7 @@ class Engine:
             team = await _off_the_loop(build)
             is_reply = conversation is not None and conversation.status == "waiting"
             # A check that rewrites text must not turn a yes into a refusal, or a bare Enter into words.
-            return [text if is_reply and _is_a_bare_reply(text) else await team.checked_input(text) for text in texts]
+            return [text if is_reply and is_a_bare_reply(text) else await team.checked_input(text) for text in texts]
 
     def state_of(self, conversation: Row) -> Json:
         """A copy of the session's state after the last turn that has ended. It blocks."""
@@ -221,6 +221,8 @@ class Engine:
             for late in attempt.late:
                 state.apply(late["state"], session.state)
             await turn.prepare(self.build(), history, session)
+            if attempt.caller.get(SHARED) is not None:
+                session.state[SHARED] = plain(attempt.caller[SHARED])
             return history
 
         with self.surroundings(session, attached=uploads, max_bytes=None if room == math.inf else int(room)):
@@ -250,7 +252,7 @@ class _Nobody(IOStream):
         raise EOFError
 
 
-def _is_a_bare_reply(text: str) -> bool:
+def is_a_bare_reply(text: str) -> bool:
     return is_yes(text) or text.strip().lower() in ("", "n", "no", "exit")
 
 

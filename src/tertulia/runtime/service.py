@@ -4,10 +4,10 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import sqlalchemy as sa
 
@@ -17,13 +17,14 @@ from tertulia.messages import Json
 from tertulia.runtime import approvals
 from tertulia.runtime.callers import Caller
 from tertulia.runtime.dispatch import LocalRunner, Runner
-from tertulia.runtime.engine import Engine, load_what_turns_need, this_process
+from tertulia.runtime.engine import Engine, is_a_bare_reply, load_what_turns_need, this_process
 from tertulia.runtime.log import ENDINGS, FOR_USERS, for_a_user, traceback_of
 from tertulia.runtime.signals import Signals
 from tertulia.store.contents import Files
 from tertulia.store.conversations import Conversations
 from tertulia.store.database import DEFAULT_URL, Database
 from tertulia.store.drivers import is_outage
+from tertulia.store.exchanges import Exchange
 from tertulia.store.inbox import Accepted, Inbox, Incoming
 from tertulia.store.limits import Limits
 from tertulia.store.refusals import Forbidden, Invalid, Missing, OverLimit, Refusal
@@ -116,18 +117,33 @@ class Service:
         texts, caller = await self._checked(conversation, conversation.owner, message.caller, [message.content])
         return await self._start(self.inbox.accept(conversation, message._replace(content=texts[0], caller=caller)))
 
-    async def send_exchange(self, owner: str, earlier: list[Json], message: Incoming) -> Accepted:
+    async def send_exchange(
+        self,
+        owner: str,
+        exchange: Exchange,
+        message: Incoming,
+        files: Mapping[str, BinaryIO],
+        earlier_files: Mapping[str, BinaryIO],
+    ) -> Accepted:
         """For a client that sends the whole exchange each time. All that it says the user wrote is checked."""
         self._refuse_if_closing()
-        earlier = [{**said, "as_sent": said["content"]} for said in earlier]
+        earlier = [dict(said) for said in exchange.earlier]
         theirs = [said for said in earlier if said["role"] == "user"]
         texts, caller = await self._checked(
             None, owner, message.caller, [*(s["content"] for s in theirs), message.content]
         )
         for said, text in zip(theirs, texts, strict=False):
             said["content"] = text
-        checked = message._replace(content=texts[-1], caller=caller, as_sent=message.content)
-        return await self._start(self.inbox.accept_exchange(owner, earlier, checked))
+        content = message.content if is_a_bare_reply(message.content) else texts[-1]  # a check must not alter a yes
+        uploads = await self.files.read_uploads(files)
+        earlier_uploads = await self.files.read_uploads({n: f for n, f in earlier_files.items() if n not in files})
+
+        def attach(db: sa.Connection, row: Row, is_new: bool) -> None:
+            if versions := [*earlier_uploads, *uploads] if is_new else uploads:
+                self.files.keep_uploads(versions, db, row)
+
+        checked = message._replace(content=content, caller=caller)
+        return await self._start(self.inbox.accept_exchange(owner, exchange._replace(earlier=earlier), checked, attach))
 
     async def _checked(self, conversation: Row, owner: str, caller: Json, texts: list[str]) -> tuple[list[str], Json]:
         if not self.engine.may_check_input:

@@ -15,9 +15,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tertulia import __version__, _bridge
 from tertulia.errors import ConfigError
 from tertulia.runtime.service import Service
-from tertulia.server import approvals, completions, conversations, files, operator, overview, pages
+from tertulia.server import approvals, conversations, files, operator, overview, pages
 from tertulia.server.access import Authenticate, signing_in
 from tertulia.server.keys import Keys
+from tertulia.server.protocols import completions, routes
 from tertulia.server.shapes import OpenAIProblem, Problem, Reply, problems
 from tertulia.store.database import DEFAULT_URL
 from tertulia.store.limits import Limits
@@ -25,6 +26,7 @@ from tertulia.store.refusals import Conflict, Forbidden, Invalid, Missing, OverL
 from tertulia.teams.loading import Factory, SharedAgents
 
 _STATUS = {Forbidden: 403, Missing: 404, Conflict: 409, TooLarge: 413, Invalid: 422, OverLimit: 429}
+_TAKE_FILES = ("/v1/chat/completions", "/ag-ui", "/a2a")  # inside their JSON
 _HEADERS = {
     "Content-Security-Policy": pages.POLICY,
     "X-Content-Type-Options": "nosniff",
@@ -95,15 +97,15 @@ def app_for(service: Service, sign_in: Authenticate | Keys, show_costs: bool = T
     app.state.service, app.state.metrics, app.state.show_costs = service, overview.Metrics(), show_costs
     signed_in = signing_in(sign_in)
     service.engine.on_end.append(app.state.metrics.count_turn)
-    for module in (conversations, files, approvals, completions, operator, overview):
+    for module in (conversations, files, approvals, completions, routes, operator, overview):
         shape = OpenAIProblem if module is completions else Problem
         app.include_router(module.router, dependencies=[signed_in], responses=problems(shape))
-    for public in (overview.public, pages.router):
+    for public in (overview.public, routes.public, pages.router):
         app.include_router(public, responses=problems(Problem))
     app.mount("/static", StaticFiles(directory=pages.WEB, check_dir=False))
     for kind in (Refusal, HTTPException, RequestValidationError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(_Door, most_bytes=service.limits.body_bytes, metrics=app.state.metrics)
+    app.add_middleware(_Door, limits=service.limits, metrics=app.state.metrics)
     return app
 
 
@@ -129,21 +131,25 @@ async def _explain(request: Request, error: Exception) -> Reply:
 class _Door:
     """Refuses a body that is too large, before reading it if it says so, and guards each response."""
 
-    def __init__(self, app: ASGIApp, most_bytes: float, metrics: overview.Metrics) -> None:
-        self._app, self._most_bytes, self._metrics = app, most_bytes, metrics
+    def __init__(self, app: ASGIApp, limits: Limits, metrics: overview.Metrics) -> None:
+        self._app, self._limits, self._metrics = app, limits, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         size, declared = 0, Headers(scope=scope).get("content-length", "")
+        takes_files = (
+            scope["method"] == "POST" and scope["path"].removeprefix(scope.get("root_path", "")) in _TAKE_FILES
+        )
+        most_bytes = self._limits.inline_bytes if takes_files else self._limits.body_bytes
 
         async def limited() -> Message:
             nonlocal size
-            if not (declared.isdecimal() and int(declared) > self._most_bytes):
+            if not (declared.isdecimal() and int(declared) > most_bytes):
                 message = await receive()
-                if (size := size + len(message.get("body", b""))) <= self._most_bytes:
+                if (size := size + len(message.get("body", b""))) <= most_bytes:
                     return message
-            raise HTTPException(413, f"A request may hold at most {self._most_bytes:,} bytes.")
+            raise HTTPException(413, f"A request may hold at most {most_bytes:,} bytes.")
 
         async def guarded(message: Message) -> None:
             if message["type"] == "http.response.start":

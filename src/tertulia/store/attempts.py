@@ -263,7 +263,7 @@ class Attempt:
             "status": "waiting" if question else "idle",
             "failed": is_failure,
             "approver": question and question["by"],
-            "thread": rows.extended(self._thread, "assistant", text) if self._thread and not is_failure else None,
+            "thread": self._thread,
             "updated_at": time.time(),
         }
         yield _END, progress | after

@@ -3,7 +3,7 @@
 import hashlib
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -168,19 +168,25 @@ class Files:
 
     async def upload(self, conversation: Row, uploads: dict[str, BinaryIO]) -> list[Json]:
         """Keep the user's files, by path, for the next turn: all of them or none."""
-        versions = [await _bridge.call(self._version_of, path, file) for path, file in uploads.items()]
+        versions = await self.read_uploads(uploads)
 
         def upload(db: sa.Connection) -> None:
             paid_until = self._quotas.lock(db, conversation.owner)
             row = rows.current(db, conversation.id)
             if row.status == "running":
                 raise Busy
-            self._check_room(Manifest.read(db, row.id), versions)
             self._quotas.charge(db, row.owner, paid_until)
-            store(row.id, row.turn + 1, versions, db, uploaded=True)
+            self.keep_uploads(versions, db, row)
 
         await self._database.write(upload, conversation.owner, conversation.id)
         return [{"path": version.path, "size": version.stamp.size} for version in versions]
+
+    async def read_uploads(self, uploads: Mapping[str, BinaryIO]) -> list[Version]:
+        return [await _bridge.call(self._version_of, path, file) for path, file in uploads.items()]
+
+    def keep_uploads(self, versions: list[Version], db: sa.Connection, row: Row) -> None:
+        self._check_room(Manifest.read(db, row.id), versions)
+        store(row.id, row.turn + 1, versions, db, uploaded=True)
 
     async def remove(self, conversation: Row, path: str) -> None:
         """Take a file out of the conversation from the next turn on. Earlier answers keep theirs."""

@@ -59,6 +59,13 @@ class Conversations:
             raise Missing
         return row
 
+    async def named(self, owner: str, name: str) -> Row:
+        """The owner's conversation that a client knows by this name."""
+        row = await self.database.write(lambda db: rows.named(db, owner, name), owner)
+        if row is None:
+            raise Missing
+        return row
+
     async def page(self, wanted: Filter, limit: int, before: tuple[float, str] | None = None) -> list[Row]:
         """Last used first, from after the place `before`."""
         query = sa.select(conversations).where(IS_KEPT, *map(_mentions, searchable(wanted.search).split()))

@@ -1,18 +1,20 @@
 """Everything that begins a turn. Once a turn is stored it must be run, whatever crashes."""
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from tertulia.messages import Json
-from tertulia.store import rows
+from tertulia.store import exchanges, rows
 from tertulia.store.attempts import Attempt, Claim
 from tertulia.store.database import Database
+from tertulia.store.exchanges import Exchange
 from tertulia.store.limits import Limits
 from tertulia.store.quotas import Quotas
 from tertulia.store.refusals import Busy, Conflict, Invalid
-from tertulia.store.rows import CHANGE, INSERT, Row, StoredEvent, digest, extended
+from tertulia.store.rows import CHANGE, INSERT, Row, StoredEvent, digest
 from tertulia.store.schema import conversations, effects, file_versions, searchable, turns
 
 _c, _v = conversations.c, file_versions.c
@@ -27,6 +29,10 @@ class Incoming(NamedTuple):
     reply_to: int | None = None  # the turn whose question it answers
     retry_key: str | None = None  # a message that is sent again with the same key starts nothing
     as_sent: str | None = None  # its content before the team's check changed it
+
+
+Attach = Callable[[sa.Connection, Row, bool], None]
+"""Stores a message's files. It is told whether the conversation is new."""
 
 
 class Accepted(NamedTuple):
@@ -59,29 +65,31 @@ class Inbox:
 
         return await self._database.write(accept, owner, conversation.id)
 
-    async def accept_exchange(self, owner: str, earlier: list[Json], message: Incoming) -> Accepted:
-        """The same, in whichever conversation has had exactly these earlier messages, or else in a new one."""
-        key, before = message.retry_key and digest(owner, None, message.retry_key), digest(owner)
-        for said in earlier:
-            before = extended(before, said["role"], said["as_sent"])
-        thread = extended(before, "user", message.as_sent or message.content)
-        continued = sa.select(conversations).where(_c.thread == before).order_by(_c.updated_at.desc()).limit(1)
+    async def accept_exchange(self, owner: str, exchange: Exchange, message: Incoming, attach: Attach) -> Accepted:
+        """The same, in the conversation that the client names or whose messages it repeats, or else in a new one."""
+        key = message.retry_key and digest(owner, exchange.name, message.retry_key)
+        threads = exchanges.digests(owner, exchange, message.as_sent or message.content)
+        columns = {"retry_key": key or None, "thread": threads[-1]}
 
         def accept(db: sa.Connection) -> Accepted:
             paid_until = self._quotas.lock(db, owner)
-            if sent := _sent_before(db, key, message.content, thread):
+            if sent := _sent_before(db, key, message.content, threads[-1]):
                 return sent
-            if row := db.execute(continued.with_for_update()).first():
-                # The client has quoted the last answer, and so was given any question in it.
-                _check(row, message._replace(reply_to=row.turn if row.status == "waiting" else None))
-            elif not message.content.strip():
-                raise Invalid("The message is empty.")
-            self._quotas.admit_turn(db, owner, paid_until)
+            row = exchanges.find(db, owner, exchange, threads)
             if row is None:
-                row = rows.create(db, owner)
-                seed = [{"role": said["role"], "content": said["content"]} for said in earlier]
-                INSERT[turns].run(db, {"conversation": row.id, "number": 0, "opened": 0, "changes": {"seed": seed}})
-            return self._begin_with(db, row, message, retry_key=key or None, thread=thread)
+                if not message.content.strip():
+                    raise Invalid("The message is empty.")
+            elif not exchange.name and row.status == "waiting":  # the client has quoted the question, so has seen it
+                _check(row, message._replace(reply_to=row.turn))
+            else:
+                _check(row, message)
+            self._quotas.admit_turn(db, owner, paid_until)
+            if row is not None and row.failed and row.thread == threads[-1]:
+                return self._begin(db, row, True, ("retry", {}), columns=columns)
+            conversation = row or exchanges.create(db, owner, exchange)
+            attach(db, conversation, row is None)
+            reply = message._replace(content=exchanges.as_reply(db, conversation, message.content))
+            return self._begin_with(db, rows.current(db, conversation.id), reply, **columns)
 
         return await self._database.write(accept, owner)
 
@@ -205,6 +213,6 @@ def _answer(db: sa.Connection, row: Row, reply: str) -> Json:
 
 def _sent_before(db: sa.Connection, key: str | None, content: str, thread: str | None = None) -> Accepted | None:
     turn = db.execute(sa.select(turns).where(turns.c.retry_key == key)).first() if key else None
-    if turn and (turn.content, turn.thread) != (content, thread):
+    if turn and (turn.thread != thread or (thread is None and turn.content != content)):
         raise Invalid("That Idempotency-Key came with another message before. Use a new key for each message.")
     return Accepted(turn.conversation, turn.number) if turn else None

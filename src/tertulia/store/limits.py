@@ -11,6 +11,7 @@ class Limits:
 
     Args:
         body_bytes: The size of a request, other than a file's upload.
+        inline_bytes: The size of a request to `/v1`, AG-UI or A2A, with the files inside it.
         per_minute: Messages, uploads and new conversations of one user.
         user_turns: Turns that one user has running at once.
         turns: Turns running at once, in all.
@@ -32,6 +33,7 @@ class Limits:
     file_bytes: float = 100_000_000
     scratch_bytes: float = 1_000_000_000
     streams: float = 20
+    inline_bytes: float = 30_000_000
 
     def of_a_turn(self) -> dict[str, float]:
         """The limits that are stored with a turn, for whoever runs it."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 import uuid
 from typing import Any
@@ -69,3 +70,15 @@ def digest(*parts: Any) -> str:
 def extended(thread: str, role: str, content: str) -> str:
     """The digest of an exchange that has one more message."""
     return digest(thread, role, content.strip())
+
+
+def named(db: sa.Connection, owner: str, name: str) -> Row | None:
+    """The owner's conversation that a client knows by this name: its id, or else any name of the client's own."""
+    ids = [id_for(owner, name), *([name] if re.fullmatch("[0-9a-f]{32}", name) else [])]
+    found = db.scalar(sa.select(conversations.c.id).where(conversations.c.id.in_(ids), conversations.c.owner == owner))
+    return current(db, found) if found else None
+
+
+def id_for(owner: str, name: str) -> str:
+    """Two users may pick the same name."""
+    return digest(owner, "named", name)[:32]

@@ -65,7 +65,9 @@ conversations = sa.Table(
     sa.Column("version", sa.Text),  # of the team that the journal in flight comes from
     sa.Column("cancelled", sa.Boolean, nullable=False, default=False),
     sa.Column("last_event", sa.Integer, nullable=False, default=0),
-    sa.Column("thread", sa.Text),  # a digest of the exchange so far, for clients that resend it instead of an id
+    sa.Column(
+        "thread", sa.Text
+    ),  # a digest of the exchange up to its last message, for clients that resend it instead of an id
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("updated_at", sa.Double, nullable=False),
     sa.Column("caller", JsonText),  # the owner's roles and claims, as of their latest message
