@@ -107,8 +107,8 @@ def _client_message(given: _Message) -> ClientMessage:
                 pass
             case {"image_url": {"url": str(url)}} | {"image_url": str(url)}:
                 message.add_encoded_file(url)
-            case {"file": {"file_data": str(data)} as file}:
-                message.add_encoded_file(data, name=str(file.get("filename") or ""))
+            case {"file": {"file_data": str(data), **more}}:
+                message.add_encoded_file(data, name=str(more.get("filename") or ""))
             case _:
                 raise Invalid("Each part of a message must be text, an image_url, or a file with its file_data.")
     return message
