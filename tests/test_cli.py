@@ -94,6 +94,25 @@ def test_only_a_person_who_is_asked_can_approve(server, tertulia, options, wiped
     assert ("building" in done.stdout) == ("--json" not in options)
 
 
+def test_a_conversation_is_resumed_with_its_team_and_after_a_failure(server, tertulia):
+    assert "no conversation to resume" in tertulia("chat", "--resume").stderr
+    server.model("m", "Noted.", Refuse(400), "In Graz.", "Other.", "Still Graz.")
+    first = json.loads(tertulia("chat", "I live in Graz", "--team", "app.py:team", "--json").stdout)
+    assert tertulia("chat", "--resume", "Where?", "--json").returncode == 1
+    assert "In Graz." in tertulia("chat", "--resume").stdout and server.prompt("m").count("Where?") == 1
+    tertulia("chat", "Another", "--json")
+    assert "Still Graz." in tertulia("chat", "--resume", first["id"][:8], "And now?", "--no-input").stdout
+    assert "I live in Graz" in server.prompt("m") and "wipe" in str(server.requests[-1]["tools"])
+
+
+def test_files_are_attached_and_a_work_dir_is_worked_in(server, tertulia):
+    Path("sales.csv").write_text("hat,3\n")
+    server.model("m", "```sh\ncp sales.csv copy.csv\n```", "Copied.")
+    done = tertulia("chat", "Copy", "--file", "sales.csv", "--work-dir", "project", "--store", "none", "--no-input")
+    assert "Files: project/copy.csv" in done.stdout and Path("project/copy.csv").read_text() == "hat,3\n"
+    assert "sales.csv (6 bytes)" in server.prompt("m", 0) and not Path(".tertulia").exists()
+
+
 def test_model_text_cannot_drive_the_terminal(server, tertulia):
     server.model("m", "\x1b]0;owned\x07 [bold]plain[/bold] \x1b[2J")
     shown = tertulia("chat", "Go", "--no-input").stdout

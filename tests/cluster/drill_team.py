@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from tertulia import AssistantAgent, Team, UserProxyAgent, register_function
+from tertulia import AssistantAgent, Session, Team, UserProxyAgent, needs_approval, register_function
 
 
 async def work(step: str, call: int) -> str:
@@ -13,9 +13,21 @@ async def work(step: str, call: int) -> str:
     return f"Did {step}. " * 20
 
 
+@needs_approval(by="manager")
+async def signed_work(step: str, call: int) -> str:
+    return await work(step, call)
+
+
+async def note(step: str, call: int, session: Session) -> str:
+    await asyncio.sleep(float(os.environ["TOOL_SECONDS"]) / 2)
+    session.state.setdefault("notes", []).append(step)
+    return " ".join(["Notes:", *session.state["notes"]])
+
+
 def team():
     model = {"model": "bot", "base_url": os.environ["MODEL_URL"], "api_key": f"process-{os.getpid()}", "max_retries": 0}
     user = UserProxyAgent("user", human_input_mode="NEVER", code_execution_config=False)
     bot = AssistantAgent("bot", "Do as you are asked.", model)
-    register_function(work, caller=bot, executor=user, description="Do a step.")
+    for tool in (work, signed_work, note):
+        register_function(tool, caller=bot, executor=user, description="Do a step.")
     return Team(user, bot)

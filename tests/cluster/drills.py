@@ -1,6 +1,7 @@
 """Break one part of a busy cluster, and check that nothing was lost, doubled or repeated.
 
-The tests run these small, and benchmarks/cluster.py at full size.
+One conversation in four is elaborate: its turns have calls that overlap, change state and wait for approval, and each
+is followed by a fork. The tests run these small, and benchmarks/cluster.py at full size.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from typing import NamedTuple
 import aiohttp
 from aiohttp import web
 
-from tertulia.testing.scripted import Call, completion
+from tertulia.testing.scripted import Call, chunks, completion
 
 TEAM = f"{Path(__file__).with_name('drill_team.py')}:team"
 USERS, TOOL_CALLS = 20, 2  # so a turn has three model calls
@@ -42,13 +43,17 @@ class Model:
     """A script, not a model. Each reply has its own number, so later requests show which reply was kept."""
 
     def __init__(self, seconds):
-        self.seconds, self.asked, self.kept = seconds, [], defaultdict(set)
+        self.seconds, self.asked, self.kept, self.wrong_state = seconds, [], defaultdict(set), []
 
     async def answer(self, http):
         request = await http.json()
         messages = request["messages"]
         said = [message["content"] for message in messages if message["role"] == "user"]
-        step = sum(message["role"] == "tool" for message in messages) - TOOL_CALLS * (len(said) - 1)
+        step = sum("tool_calls" in message for message in messages) - TOOL_CALLS * (len(said) - 1)
+        notes = [
+            message["content"].split()[1:] for message in messages if (message["content"] or "").startswith("Notes:")
+        ]
+        self.wrong_state += [now for before, now in itertools.pairwise([[], *notes]) if now[:-1] != before]
         for call in (call for message in messages for call in message.get("tool_calls", ())):
             arguments = json.loads(call["function"]["arguments"])
             self.kept[arguments["step"]].add(arguments["call"])
@@ -56,8 +61,13 @@ class Model:
         self.asked.append(Asked(time.monotonic(), process, said[-1], step))
         number = len(self.asked)
         await asyncio.sleep(self.seconds)
-        reply = Call("work", step=f"{said[-1]}/{step}", call=number) if step < TOOL_CALLS else " ".join(said)
-        return web.json_response(completion(reply, request, number))
+        names = [["work", "note"], ["signed_work"]][step] if said[-1].endswith("+") and step < TOOL_CALLS else ["work"]
+        calls = [Call(name, step=f"{said[-1]}/{step}", call=number) for name in names]
+        whole = completion(calls if step < TOOL_CALLS else " ".join(said), request, number)
+        if not request.get("stream"):
+            return web.json_response(whole)
+        body = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks(whole))
+        return web.Response(text=f"{body}data: [DONE]\n\n", content_type="text/event-stream")
 
     @asynccontextmanager
     async def serving(self, listener):
@@ -80,38 +90,46 @@ class Drill:
         self._next, self.is_over = itertools.count(), False
         self.answered, self.seconds, self.figures = {}, [], Counter()
 
-    async def request(self, method, path, key, content=None):
+    async def request(self, method, path, key, content=None, body=None):
         headers = {"Authorization": f"Bearer {key}"} | ({"Idempotency-Key": content} if content else {})
         while True:
             url = self.cluster.front_ends[next(self._next) % len(self.cluster.front_ends)].url + path
             try:
                 async with self._http.request(
-                    method, url, json=content and {"content": content}, headers=headers
+                    method, url, json={"content": content} if content else body, headers=headers
                 ) as reply:
                     if reply.status != 503:
-                        assert reply.status == 200, await reply.text()
+                        assert reply.status == 200 or (body and reply.status == 409), await reply.text()
                         return await reply.text()
             except aiohttp.ClientError:
                 pass
             self.figures["requests sent again"] += 1
             await asyncio.sleep(0.5)
 
-    async def converse(self, number, most_turns=None):
-        key, said = f"key{number % USERS}", []
-        chat = json.loads(await self.request("POST", "/conversations", key))["id"]
+    async def converse(self, number, most_turns=None, is_elaborate=False):
+        """Gives each conversation that it used, with the numbers of the turns that its messages began."""
+        key, said, turn = f"key{number % USERS}", [], 0
+        chat = name = json.loads(await self.request("POST", "/conversations", key))["id"]
+        turns = defaultdict(list)
         while not said or not (self.is_over or len(said) == most_turns):
-            said.append(f"{chat[:12]}.{len(said) + 1}")
+            said.append(f"{name[:12]}.{len(said) + 1}{'+' * is_elaborate}")
+            turns[chat].append(turn + 1)
             began = time.monotonic()
             result = json.loads(await self.request("POST", f"/conversations/{chat}/messages", key, said[-1]))
-            assert (result["turn"], result["text"]) == (len(said), " ".join(said)), result
+            if is_elaborate:  # a decision that is sent again is refused, and harmless
+                await self.request("POST", f"/approvals/{chat}-{turn + 1}", "operator", body={"approve": True})
+                result = json.loads(await self.request("GET", f"/conversations/{chat}/turns/{turn + 2}?wait=true", key))
+                chat = json.loads(await self.request("POST", f"/conversations/{chat}/fork", key))["id"]
+            turn += 1 + is_elaborate
+            assert (result["turn"], result["text"]) == (turn, " ".join(said)), result
             self.answered[said[-1]] = time.monotonic()
             self.seconds.append(time.monotonic() - began)
-        return chat, said
+        return turns
 
     async def run(self, failure, conversations):
         async def joining(number):
             await asyncio.sleep(number / conversations * self.model.seconds * 3)  # so they are at different steps
-            return await self.converse(number)
+            return await self.converse(number, is_elaborate=number % 4 == 3)
 
         async def breaking():
             await until(lambda: len({asked.message[:12] for asked in self.model.asked}) == conversations)
@@ -119,7 +137,8 @@ class Drill:
             self.is_over = True
 
         _, *chats = await asyncio.gather(breaking(), *map(joining, range(conversations)))
-        await asyncio.gather(*(self._check(*chat) for chat in chats))
+        await asyncio.gather(*(self._check(*chat, n % 4 == 3) for n, used in enumerate(chats) for chat in used.items()))
+        assert not self.model.wrong_state, "A change of state was lost, or made twice."
         deeds = Counter((self.cluster.home / "deeds.txt").read_text().split())
         assert max(deeds.values()) == 1, "A tool ran twice."
         assert all(len(calls) == 1 for calls in self.model.kept.values()), "A finished model call was made again."
@@ -129,13 +148,18 @@ class Drill:
         self.figures["model calls in flight sent again"] = len(self.model.asked) - len(self.answered) * (TOOL_CALLS + 1)
         return self.figures
 
-    async def _check(self, chat, said):
+    async def _check(self, chat, turns, is_elaborate):
         """Each turn's log has one message, one answer and each step once, with nothing after the answer."""
         stream = await self.request("GET", f"/conversations/{chat}/events?follow=false", "operator")
         events = [json.loads(line[6:]) for line in stream.splitlines() if line.startswith("data: ")]
-        steps = [event for event in events if event["type"] in ("message", "model", "tool", "done", "failed")]
-        one_turn = ["message", *["model", "tool"] * TOOL_CALLS, "model", "done"]
-        assert [(e["turn"], e["type"]) for e in steps] == [(n + 1, k) for n in range(len(said)) for k in one_turn]
+        steps = [
+            event for event in events if event["type"] in ("message", "decision", "model", "tool", "done", "failed")
+        ]
+        one_turn = [(0, kind) for kind in ("message", *["model", "tool"] * TOOL_CALLS, "model", "done")]
+        if is_elaborate:
+            asking, decided = ("message", "model", "tool", "tool", "model"), ("decision", "tool", "model", "done")
+            one_turn = [(later, kind) for later, kinds in enumerate((asking, decided)) for kind in kinds]
+        assert [(e["turn"], e["type"]) for e in steps] == [(n + later, k) for n in turns for later, k in one_turn]
         assert events[-1]["type"] == "done"
         self.figures["tool calls reported as interrupted"] += sum("interrupted" in e.get("result", "") for e in steps)
 

@@ -6,11 +6,13 @@ from contextlib import suppress
 
 import pytest
 from runtime.bench import team_with
+from support import Raw
 
 from tertulia import needs_approval
 from tertulia.messages import origin_of
 from tertulia.session import Session
 from tertulia.testing import Call
+from tertulia.testing.scripted import completion
 
 
 def test_a_served_tools_exception_is_its_own_result_and_only_its_class(server, call):
@@ -56,6 +58,22 @@ def test_a_cancel_keeps_a_finished_sibling_and_learns_a_late_result(server):
             break
         ended.wait(0.01)
     assert outcomes == ["receipt 77", "parcel 9"]
+
+
+def test_no_call_of_a_cut_off_reply_runs_or_is_put_to_a_person(server, call, typed):
+    ran = []
+
+    @needs_approval
+    def pay(euros: int) -> str:
+        return ran.append(euros)
+
+    def cut_off(request):
+        whole = completion(Call("pay", euros=5), request, 1)
+        whole["choices"][0]["finish_reason"] = "length"
+        return Raw(whole)
+
+    call(team_with(server.model("bot", cut_off, "Sorry."), pay).ask, "Pay")
+    assert not ran and "cut off at the token limit" in server.prompt("bot")
 
 
 @pytest.mark.parametrize(("answer", "paid"), [("yes", [500]), (" Y ", [500]), ("yes, but only half", []), ("", [])])

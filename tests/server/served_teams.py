@@ -47,11 +47,21 @@ def supervised(model):
 
 
 def with_tools(model):
-    def work(label: str, seconds: float = 0) -> str:
+    def work(label: str, session: Session, seconds: float = 0) -> str:
         did(f"began {label}")
         time.sleep(seconds)
         did(f"ended {label}")
+        session.state.setdefault("worked", []).append(label)
+        session.user_state.setdefault("worked", []).append(label)
         return f"SECRET-RESULT {label}"
+
+    def recall(session: Session) -> list:
+        return [session.state["worked"], session.user_state["worked"]]
+
+    @needs_approval(by="manager")
+    def sign(label: str) -> str:
+        did(f"signed {label}")
+        return "signed"
 
     async def block() -> str:
         did("blocked")
@@ -74,7 +84,7 @@ def with_tools(model):
         sys.exit("SECRET-EXIT") if hard else 1 / 0
 
     user, bot = proxy(code={}), AssistantAgent("bot", f"It is {time.time()}.", model("bot"))
-    for tool in (work, block, book, remember, crash):
+    for tool in (work, recall, sign, block, book, remember, crash):
         register_function(tool, caller=bot, executor=user, description=tool.__name__)
     return Team(user, bot)
 

@@ -7,6 +7,7 @@ import random
 import subprocess
 import time
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx2
@@ -27,11 +28,14 @@ def stepwise(request):
     messages = request["messages"]
     label = f"{messages[1]['content']}.{(step := sum(m['role'] == 'assistant' for m in messages))}"
     time.sleep(0.02)
+    if step > STEPS:  # in a fork
+        return messages[-1]["content"] if messages[-1]["role"] == "tool" else Call("recall")
     if step == STEPS:
         return f"Finished {label}"
     if step % 4 == 3:
         return f"```sh\necho {label} >> runs.txt\n```"
-    return [Call("work", label=f"{label}{side}", seconds=0.02) for side in "ab"]
+    calls = [Call("work", label=f"{label}{side}", seconds=0.02) for side in "ab"]
+    return [calls[0], Call("sign", label=label)] if step == 1 else calls
 
 
 def test_kill_9_loses_no_turn_and_repeats_nothing_finished(own_process, server):
@@ -42,17 +46,24 @@ def test_kill_9_loses_no_turn_and_repeats_nothing_finished(own_process, server):
     for name, chat in chats.items():
         assert ana.say(chat, name, wait=False).status_code == 202
     kills = []
+
+    def approving(condition):
+        with site.client("operator") as operator:
+            for approval in operator.get("/approvals").json()["approvals"]:
+                operator.post(f"/approvals/{approval['id']}?wait=false", json={"approve": True})
+        return condition
+
     for _ in range(4):
         point = len(server.requests) + dice.randint(1, 8)
-        site.until(lambda: len(server.requests) >= point)  # noqa: B023
+        site.until(lambda: approving(len(server.requests) >= point))  # noqa: B023
         time.sleep(dice.uniform(0, 0.04))
         site.stop()
         kills.append(len(server.requests))
         site.start()
-    site.until(lambda: sum(len(r["messages"]) > 2 and stepwise_is_last(r) for r in server.requests) >= 4)  # unasked
+    site.until(lambda: approving(len({r["messages"][1]["content"] for r in server.requests if is_last(r)}) == 4))
     ana, operator, interrupted = site.client("user0"), site.client("operator"), 0
     for name, chat in chats.items():
-        result = ana.get(f"{chat}/turns/1?wait=true").json()
+        result = ana.get(f"{chat}/turns/2?wait=true").json()
         assert result["text"] == f"Finished {name}.{STEPS}"
         assert result["cost"]["usage_excluding_cached_inference"]["bot"]["total_tokens"] == 110 * (STEPS + 1)
         logged = operator.events(chat)
@@ -64,11 +75,20 @@ def test_kill_9_loses_no_turn_and_repeats_nothing_finished(own_process, server):
         # Only the call in flight at a kill may be sent again: never one that a later call shows to have finished.
         lengths = [len(r["messages"]) for r in server.requests if r["messages"][1]["content"] == name]
         assert lengths == sorted(lengths) and len(lengths) <= STEPS + 1 + len(kills)
+        # A finished call's change of state is there once, in a fork too.
+        finished = sorted(
+            e["result"].split()[1] for e in logged if e["type"] == "tool" and "SECRET-RESULT" in e["result"]
+        )
+        state, user_state = json.loads(
+            ana.say(f"/conversations/{ana.post(f'{chat}/fork').json()['id']}", "?").json()["text"]
+        )
+        assert sorted(state) == sorted(label for label in user_state if label.startswith(name))
+        assert len(set(state)) == len(state) and set(finished) <= set(state) <= {deed[6:] for deed in site.deeds}
     assert max(Counter(site.deeds).values()) == 1
-    assert sum(deed.startswith("ended") for deed in site.deeds) >= 4 * 18 - interrupted
+    assert sum(deed.startswith("ended") for deed in site.deeds) >= 4 * 17 - interrupted
 
 
-def stepwise_is_last(request):
+def is_last(request):
     return sum(message["role"] == "assistant" for message in request["messages"]) == STEPS
 
 
@@ -156,3 +176,13 @@ def test_bad_settings_are_refused_without_showing_a_key(monkeypatch, keys, store
     with pytest.raises(ConfigError, match=reason) as refusal:
         create_app(lambda: None, store)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_conversation_has_only_so_many_streams(own_process):
+    site = own_process().start()
+    ana = site.client()
+    with ExitStack() as held:
+        chat = ana.start()
+        codes = [held.enter_context(ana.stream("GET", f"{chat}/events")).status_code for _ in range(21)]
+    assert codes == [200] * 20 + [429]
+    site.until(lambda: ana.get(f"{chat}/events?follow=false").is_success)

@@ -71,6 +71,8 @@ class Database:
                     migrating.upgrade(connection, self.name)
             except (sa.exc.DBAPIError, OSError) as error:
                 raise ConfigError(f"Cannot use the store {self.name}: {getattr(error, 'orig', error)}") from None
+            if self.path:
+                self._peeking, self._peeking_lock = held.enter_context(self.engine.connect()), threading.Lock()
             self.held = held.pop_all()
         self.upsert = drivers.upsert_for(self.engine.dialect.name)
         self.is_away = False  # whether patient jobs are waiting now
@@ -111,6 +113,11 @@ class Database:
         with self._reading.connect() as connection:
             return work(connection)
 
+    def _read_at_once(self, work: Callable[[sa.Connection], T]) -> T:
+        """With SQLite, on a connection that is kept for it: taking one from the pool costs more than the read."""
+        with self._peeking_lock:
+            return work(self._peeking)
+
     def read_now(self, work: Callable[[sa.Connection], T], patient: bool = False) -> T:
         """Read on this thread. A patient read waits out an outage."""
         while True:
@@ -133,7 +140,7 @@ class Database:
         def first(connection: sa.Connection) -> Any:
             return query.first(connection, values)
 
-        return self._read(first) if self.path else await self.read(first)
+        return self._read_at_once(first) if self.path else await self.read(first)
 
     def submit(self, work: Callable[[sa.Connection], T], *order: str, patient: bool = False) -> Future[T]:
         """Queue a job, from any thread. The future is set once the job is on disk, and cannot be cancelled.
