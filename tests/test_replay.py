@@ -218,6 +218,33 @@ def test_files(call):
             pass
 
 
+def test_a_failing_run_is_recorded_beside_a_good_one_and_fails_again(server, call):
+    def fail(file, *replies):
+        with pytest.raises(openai.BadRequestError) as failure, record(file):
+            talk(call, server.model("m", *replies, Refuse(400)))
+        return failure.value.__notes__[-1]
+
+    fail(FILE), fail(FILE, "one")
+    with pytest.raises(openai.BadRequestError), replay(FILE):
+        talk(call, server.model("m"))
+    with record(FILE):
+        talk(call, server.model("m", "one", "two"))
+    assert fail(FILE).endswith(f"{FILE.stem}.failed.json.") and '"two"' in FILE.read_text()
+
+
+def test_a_recording_of_the_first_release_opens_and_old_prompts_are_named():
+    old = Path(__file__).parent / "runtime/version_1/recording.json"
+    first_prompt = json.loads(old.read_text())["effects"][0]["messages"][0]["content"]
+
+    def ask(*system):
+        return proxy().initiate_chat(AssistantAgent("a", *system, llm_config=NO_MODEL), message="task", max_turns=1)
+
+    with pytest.raises(Divergence, match=r"default prompts have changed.*record it again"), replay(old):
+        ask()
+    with replay(old):
+        assert ask(first_prompt).summary == "one"
+
+
 @pytest.mark.parametrize(
     "edit", [{"request": None}, {"result": {}}, {"result": "x"}, {"agent": []}, {"error": 1}, {"default_model": 1}]
 )

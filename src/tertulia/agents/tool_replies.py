@@ -16,7 +16,7 @@ from tertulia.agents.scope import MaybeReply, reply_context
 from tertulia.agents.tool_registry import ToolRegistryMixin
 from tertulia.errors import ToolError
 from tertulia.messages import Json, Origin, origin_of, text_of
-from tertulia.tools import approval_for, arguments_or_text, is_marked, parse_arguments
+from tertulia.tools import ToolRunner, approval_for, arguments_or_text, is_marked, parse_arguments
 from tertulia.tools.signature import is_async
 
 NOT_BEGUN = "Not run: the turn ended before this call began."
@@ -202,6 +202,8 @@ class _ToolCall:
             if self._effect.late:
                 self._effect.late.add_done_callback(self._learn_late)
             raise
+        if "changes" in result and isinstance(self._function, ToolRunner):
+            self._function.restore(result["changes"])
         self._outcomes[self._index] = result["content"]
         outcome = result["content"], result["succeeded"], time.perf_counter() - started
         events.emit(events.ToolFinished(agent, self._name, self._arguments, *outcome, self._id))
@@ -228,7 +230,10 @@ class _ToolCall:
         takes_id = override is not None and "call_id" in inspect.signature(override).parameters
         execute = partial(_bridge.through(self._agent).a_execute_function, self._call)
         succeeded, message = await (execute(call_id=self._id) if takes_id else execute())
-        return {"succeeded": bool(succeeded), "content": text_of(message)}
+        result: Json = {"succeeded": bool(succeeded), "content": text_of(message)}
+        if isinstance(self._function, ToolRunner) and (changes := self._function.changes()):
+            result["changes"] = changes
+        return result
 
     def _learn_late(self, late: Future[Json]) -> None:
         self._outcomes[self._index] = late.result()["content"]

@@ -92,7 +92,8 @@ class Turn:
         if any(caps):
             stack.enter_context(Meter(Budget(*caps), needs_prices=False).running())
         if limits.seconds < math.inf:
-            stack.enter_context(deadline.within(limits.seconds))
+            away = self._database.seconds_away
+            stack.enter_context(deadline.within(limits.seconds, extra=lambda: self._database.seconds_away - away))
         return stack
 
     def _time_limit(self) -> AbstractAsyncContextManager[asyncio.Timeout | None]:

@@ -1,4 +1,4 @@
-"""Writes the stores in this folder. Run it here, with commit 60a8b5e's `src` and our `tests` on PYTHONPATH.
+"""Writes the files in this folder. Run it here, with commit 60a8b5e's `src` and our `tests` on PYTHONPATH.
 
 `store.db` is what a server left when it was killed in the middle of a tool, and `postgresql.sql` a copy of that.
 """
@@ -19,7 +19,7 @@ from tertulia import (
     needs_approval,
     register_function,
 )
-from tertulia.testing import Call
+from tertulia.testing import Call, ScriptedModel, record
 
 KEYS = {"api_keys": {"ana": "ana"}, "operator_key": "operator"}
 
@@ -86,9 +86,17 @@ def serve():
         converse("running: hello", "buy")
 
 
+def record_a_chat():
+    user = UserProxyAgent("user", human_input_mode="NEVER", code_execution_config=False)
+    assistant = AssistantAgent("a", llm_config=ScriptedModel("one", name="m").llm_config)
+    with record("recording.json"):
+        user.initiate_chat(assistant, message="task", max_turns=1)
+
+
 def main():
     from runtime.postgres import running_postgres
 
+    record_a_chat()
     subprocess.run([sys.executable, __file__, "serve"], check=True)
     subprocess.run("rm -rf store.db.files/*/.tertulia-env store.db.files/*/tmp_code_*", shell=True)
     with closing(sqlite3.connect("store.db", isolation_level=None)) as store:  # no path of this machine may stay
