@@ -62,6 +62,7 @@ def place() -> str:
 
 
 async def perform(effect: Effect, work: Work[T]) -> T:
+    """For the core: do the work as this effect, through every interceptor."""
     _bridge.check_cancelled()
     if interceptors := _interceptors.get():
         effect.key = _next_key()

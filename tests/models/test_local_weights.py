@@ -15,7 +15,7 @@ from real.small_model import MODEL, ask, small_model_folder, small_model_gguf, v
 from tertulia.errors import ModelError
 from tertulia.models import local
 from tertulia.models.local import folders, weights
-from tertulia.models.local.server import Server
+from tertulia.models.local.server import LlamaServer
 
 FRANCE = "What is the capital of France?"
 DAYS = "The days of the week are Monday, Tuesday,"
@@ -37,7 +37,7 @@ def test_a_conversion_reads_and_writes_as_the_original_does(folder, tmp_path, ar
     """The two architectures compute the same from these weights, but llama.cpp lays them out differently."""
     tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(str(folder / "tokenizer.json"))
     _, path = weights.locate(variant(folder, tmp_path, config=lambda config: config.update(model_type=architecture)))
-    server = Server(path, 256)
+    server = LlamaServer(path, 256)
     text = "In 2024, naïve Zoë's  def f(x):\n\t\treturn x**3.14 # 你好 🙂<|im_end|>\r\n"
     assert server.ask("/tokenize", {"content": text})["tokens"] == tokenizer.encode(text).ids
     assert server.ask("/completion", {"prompt": DAYS, "temperature": 0, "n_predict": 16})["content"] == CONTINUATION

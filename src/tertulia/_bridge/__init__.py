@@ -7,12 +7,12 @@ Every loop and pool of threads is here too: `threads` runs users' code of the ot
 that are async only, and `per_loop` keeps connections on the program's own loop.
 """
 
+from tertulia._bridge.callbacks import callback, core_of
 from tertulia._bridge.calls import as_async, call, gather, inline, nonblocking, sleep, until, within
-from tertulia._bridge.methods import method, overridden, route, through
+from tertulia._bridge.methods import method, overridden, through
 from tertulia._bridge.mode import a_run, bound, cancelled, check_cancelled, is_async, run
 from tertulia._bridge.streams import iterate, stream
 from tertulia._bridge.threads import after_fork
-from tertulia._bridge.twins import callback, core_of, twins
 
 __all__ = [
     "a_run",
@@ -31,12 +31,10 @@ __all__ = [
     "method",
     "nonblocking",
     "overridden",
-    "route",
     "run",
     "sleep",
     "stream",
     "through",
-    "twins",
     "until",
     "within",
 ]

@@ -7,9 +7,9 @@ from functools import partial, wraps
 from inspect import isawaitable, iscoroutinefunction, ismethod
 from typing import Any, TypeVar, cast
 
+from tertulia._bridge.callbacks import core_of
 from tertulia._bridge.mode import check_cancelled, is_async
 from tertulia._bridge.threads import on_worker, wait_for
-from tertulia._bridge.twins import core_of
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

@@ -54,7 +54,3 @@ def _is_ours(found: Any, target: object) -> bool:
 
 async def _call_now(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
-
-
-def route(target: object, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
-    return method(target, name)(*args, **kwargs)

@@ -9,7 +9,7 @@ from tertulia.agents.protocol import Agent
 from tertulia.agents.scope import Instruction, MaybeReply, Reply, reply_context
 from tertulia.messages import Json, Message, Origin, origin_of, text_of
 from tertulia.models import reply as model
-from tertulia.models.exchange import Caller
+from tertulia.models.exchange import Requester
 from tertulia.models.settings import instantiate
 from tertulia.models.wrapper import OpenAIWrapper
 
@@ -53,7 +53,7 @@ class ModelMixin(BaseAgent):
         if "context" in set().union(*messages):
             request["messages"] = [filled_in(self, message) for message in request["messages"]]
             request |= {"context": messages[-1].get("context"), "allow_format_str_template": False}
-        caller = Caller(
+        caller = Requester(
             self.name,
             visible=instruction.visible,
             history=messages,
@@ -81,7 +81,7 @@ async def ask_model(
     `optional` holds settings that are left out where the server refuses them.
     """
     request = {"messages": messages, **PLAIN_TEXT, **cache_setting(agent)}
-    reply: model.Reply = await (client or agent.client).reply(request, Caller(agent.name, purpose, optional or {}))
+    reply: model.Reply = await (client or agent.client).reply(request, Requester(agent.name, purpose, optional or {}))
     if reply.ending != "finished":
         how = (
             "was refused" if reply.ending == "refused" else "was cut off at the token limit. Raise max_tokens for more"

@@ -15,7 +15,7 @@ from tertulia.errors import ConfigError
 from tertulia.io import IOStream, printable
 from tertulia.messages import Json, Message, as_dict, origin_of, plain, spelled_out, text_of
 from tertulia.models.defaults import default_model
-from tertulia.models.exchange import Caller
+from tertulia.models.exchange import Requester
 from tertulia.models.reply import Reply
 from tertulia.models.settings import company_of
 from tertulia.models.wrapper import OpenAIWrapper
@@ -158,7 +158,7 @@ class _WithHostedTools:
     thread: Json
     may_call: bool
 
-    async def reply(self, request: Json, caller: Caller) -> Reply:
+    async def reply(self, request: Json, caller: Requester) -> Reply:
         try:
             reply = await self.client.reply(request | self._settings(), caller)
         except Exception as error:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tertulia import _bridge, events
 from tertulia.knowledge.embedder import BATCH, Embedder
-from tertulia.knowledge.progress import Progress
+from tertulia.knowledge.progress import IndexProgress
 from tertulia.knowledge.sqlite import SqliteStore
 
 MOST_AWAITED = 400  # chunks that a search waits for: over a hundred pages
@@ -33,7 +33,7 @@ class Backlog:
         self._thread: threading.Thread | None = None
         self._failure: Exception | None = None
 
-    def finish(self, store: SqliteStore, embedder: Embedder, progress: Progress) -> int:
+    def finish(self, store: SqliteStore, embedder: Embedder, progress: IndexProgress) -> int:
         """Embed all that is pending, and say how many chunks this call did."""
         done, total = 0, store.pending_count()
         while left := store.pending_count():
@@ -44,7 +44,9 @@ class Backlog:
             done += count
         return done
 
-    def prepare(self, store: SqliteStore, embedder: Embedder, progress: Progress, query: str, containing: str) -> int:
+    def prepare(
+        self, store: SqliteStore, embedder: Embedder, progress: IndexProgress, query: str, containing: str
+    ) -> int:
         """Get ready for a search: finish a small backlog, or leave a large one to a thread. Gives the chunks done."""
         if self._failure:
             failure, self._failure = self._failure, None

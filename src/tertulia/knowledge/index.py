@@ -16,7 +16,7 @@ from tertulia.errors import ConfigError
 from tertulia.knowledge import readers, sources
 from tertulia.knowledge.chunks import Chunker
 from tertulia.knowledge.embedder import DEFAULT, FORMER_DEFAULT, Embedder, is_former_default, name_of
-from tertulia.knowledge.progress import Progress
+from tertulia.knowledge.progress import IndexProgress
 from tertulia.knowledge.sqlite import SqliteStore, open_store
 from tertulia.knowledge.store import EMBEDDER, Hit, Hits, Store
 from tertulia.knowledge.updates import IndexState, Report, Update, digest
@@ -126,7 +126,7 @@ class DocumentIndex:
 
     def update(self) -> Report:
         """Index what is new or changed, drop what is gone, and wait until every chunk is embedded."""
-        progress, store = Progress(), self.store
+        progress, store = IndexProgress(), self.store
         report = self._read_documents(progress)
         if isinstance(store, SqliteStore):
             report.embedded += self._state().backlog.finish(store, self.embedder, progress)
@@ -162,7 +162,7 @@ class DocumentIndex:
         return self.docs != [] or not in_conversation
 
     def _search(self, query: str, limit: int, containing: str) -> Hits:
-        progress, store, pending = Progress(), self.store, 0
+        progress, store, pending = IndexProgress(), self.store, 0
         report = self._read_documents(progress)
         if isinstance(store, SqliteStore):
             self._state().backlog.prepare(store, self.embedder, progress, query, containing)
@@ -175,7 +175,7 @@ class DocumentIndex:
     def _notes(self, hits: list[Hit], report: Report) -> list[str]:
         return []
 
-    def _read_documents(self, progress: Progress) -> Report:
+    def _read_documents(self, progress: IndexProgress) -> Report:
         store, state = self.store, self._state()
         with state.lock:
             if self.docs is None and self._folder is None and self._embeds:

@@ -5,7 +5,7 @@ import time
 from tertulia import events
 
 
-class Progress:
+class IndexProgress:
     """Says nothing for two seconds, and then something every five."""
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ _TOO_BIG = f"is larger than {MOST_BYTES // 10**6} MB: split it"
 OTHER_TYPE = "is not of a type that is read"
 
 
-class Unreachable(Unreadable):
+class SourceUnreachable(Unreadable):
     """A URL that may well answer later."""
 
 
@@ -155,13 +155,15 @@ def _fetch(url: str) -> list[Part]:
         with httpx2.stream("GET", url, follow_redirects=True, timeout=30) as response:
             if not response.is_success:
                 is_passing = response.status_code >= 500 or response.status_code in (408, 429)
-                raise (Unreachable if is_passing else Unreadable)(f"answered HTTP {response.status_code}")
+                raise (SourceUnreachable if is_passing else Unreadable)(f"answered HTTP {response.status_code}")
             for piece in response.iter_bytes():
                 data += piece
                 if len(data) > MOST_BYTES:
                     raise Unreadable(_TOO_BIG)
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise Unreachable(f"cannot be fetched ({type(error).__name__}: {secrets.public_url(str(error))})") from None
+        raise SourceUnreachable(
+            f"cannot be fetched ({type(error).__name__}: {secrets.public_url(str(error))})"
+        ) from None
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     return read(
         bytes(data), _BY_MEDIA_TYPE.get(media_type) or extension_of(urlsplit(url).path), response.charset_encoding

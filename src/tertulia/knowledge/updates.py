@@ -12,7 +12,7 @@ from tertulia.knowledge import sources
 from tertulia.knowledge.backlog import Backlog
 from tertulia.knowledge.chunks import Chunker
 from tertulia.knowledge.embedder import BATCH, Embedder, is_former_default
-from tertulia.knowledge.progress import Progress
+from tertulia.knowledge.progress import IndexProgress
 from tertulia.knowledge.readers import Unreadable, ocr
 from tertulia.knowledge.sources import Source
 from tertulia.knowledge.sqlite import Replacement, SqliteStore
@@ -59,7 +59,7 @@ class Update:
     recipe: str  # begins each stamp, so that a change of settings has files read again
     reread: bool
     state: IndexState
-    progress: Progress
+    progress: IndexProgress
 
     def __post_init__(self) -> None:
         self.report = Report()
@@ -128,7 +128,7 @@ class Update:
         except Unreadable as error:
             self.state.unreadable[source.name] = self._stamp(source.stamp), str(error)
             self.report.skipped[source.name] = str(error)
-            if not isinstance(error, sources.Unreachable):
+            if not isinstance(error, sources.SourceUnreachable):
                 self._remove(source.name)
 
     def _index(self, source: Source, step: str) -> None:

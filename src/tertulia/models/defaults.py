@@ -26,7 +26,7 @@ _BY_KEY = {
 }
 
 
-class Choice(NamedTuple):
+class ModelChoice(NamedTuple):
     """The default model's entries, and why they were chosen."""
 
     entries: list[Json]
@@ -52,20 +52,20 @@ def _entry(spec: str) -> Json:
     return {"api_type": provider, "model": model}
 
 
-def default_model() -> Choice:
+def default_model() -> ModelChoice:
     """For the core: the first model that the environment offers."""
     if spec := os.environ.get("TERTULIA_MODEL", "").strip():
-        return Choice([_entry(spec)], "TERTULIA_MODEL is set")
+        return ModelChoice([_entry(spec)], "TERTULIA_MODEL is set")
     if os.environ.get("OAI_CONFIG_LIST") or os.path.isfile("OAI_CONFIG_LIST"):
         entries = config_list_from_json("OAI_CONFIG_LIST")
         if not entries or not all(entry.get("model") for entry in entries):
             raise ConfigError('OAI_CONFIG_LIST needs at least one entry, and a "model" in each.')
-        return Choice(entries, "OAI_CONFIG_LIST was found")
+        return ModelChoice(entries, "OAI_CONFIG_LIST was found")
     for variable, spec in _BY_KEY.items():
         if os.environ.get(variable, "").strip():
-            return Choice([_entry(spec)], f"{variable} is set")
+            return ModelChoice([_entry(spec)], f"{variable} is set")
     if find_spec("xllamacpp"):
-        return Choice([_entry("local")], "nothing else is configured, and the embedded model is installed")
+        return ModelChoice([_entry("local")], "nothing else is configured, and the embedded model is installed")
     raise ConfigError(
         "No model is configured. Do one of these:\n"
         "  - set TERTULIA_MODEL to openai:NAME, anthropic:NAME, ollama:NAME or local:REPO_OR_FOLDER\n"

@@ -12,7 +12,7 @@ from tertulia.errors import ModelError
 from tertulia.messages import Json
 from tertulia.models import providers, reply
 from tertulia.models.cache import AbstractCache, cache_key, is_an_answer
-from tertulia.models.exchange import Caller, Exchange
+from tertulia.models.exchange import ModelCall, Requester
 from tertulia.models.failures import explained
 from tertulia.models.settings import NEVER_SENT, is_free, price_of, with_own_changes
 from tertulia.usage import Usage, rates_for
@@ -74,7 +74,7 @@ class Entry:
             other.provider = self.provider
         return other
 
-    async def ask(self, request: Json, caller: Caller, cache: AbstractCache | None) -> tuple[Json, Usage]:
+    async def ask(self, request: Json, caller: Requester, cache: AbstractCache | None) -> tuple[Json, Usage]:
         """One call, through the effect seam."""
         started, source = time.perf_counter(), (self.settings.get("api_type") or "openai", id(self))
         asked = (caller.agent, caller.purpose, request)
@@ -89,7 +89,7 @@ class Entry:
         events.emit(events.ModelCalled(*asked, response, usage, time.perf_counter() - started, *source))
         return response, usage
 
-    async def _answer(self, request: Json, caller: Caller, cache: AbstractCache | None) -> Json:
+    async def _answer(self, request: Json, caller: Requester, cache: AbstractCache | None) -> Json:
         """From the cache, or else from the server."""
         if cache is None:
             return {"response": await self._from_server(request, caller), "cached": False}
@@ -103,9 +103,9 @@ class Entry:
             await _bridge.call(cache.set, key, dict(response))
         return {"response": response, "cached": False}
 
-    async def _from_server(self, request: Json, caller: Caller) -> Json:
+    async def _from_server(self, request: Json, caller: Requester) -> Json:
         provider, traits = self.provider, self._traits
-        exchange = Exchange(provider, traits, request, caller, self._room, self._get_ready)
+        exchange = ModelCall(provider, traits, request, caller, self._room, self._get_ready)
         try:
             response = await exchange.answer()
         except Exception as error:

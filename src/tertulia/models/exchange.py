@@ -19,7 +19,7 @@ _BAD_CALL = (
 
 
 @dataclass(slots=True)
-class Caller:
+class Requester:
     """Who asks a model, and why."""
 
     agent: str = ""
@@ -46,7 +46,7 @@ class Caller:
             events.emit(events.DraftWithdrawn(self.agent))
 
 
-class Exchange:
+class ModelCall:
     """The attempts that one request takes.
 
     Args:
@@ -63,7 +63,7 @@ class Exchange:
         provider: Provider,
         traits: Traits,
         request: Json,
-        caller: Caller,
+        caller: Requester,
         room: float,
         before_attempt: Callable[[], Awaitable[None]],
     ) -> None:
@@ -192,7 +192,7 @@ class _Sent:
     source: Json  # for `reasoning.record`
 
 
-def _additions(request: Json, caller: Caller, traits: Traits) -> Json:
+def _additions(request: Json, caller: Requester, traits: Traits) -> Json:
     """The settings that we add of our own accord."""
     if not traits.streams:  # a custom client gets the program's request alone
         return {}

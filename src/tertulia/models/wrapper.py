@@ -15,7 +15,7 @@ from tertulia.models import deadline, structured, wire
 from tertulia.models.cache import DiskCache
 from tertulia.models.defaults import FIND_A_MODEL, default_model
 from tertulia.models.entry import Entry
-from tertulia.models.exchange import Caller
+from tertulia.models.exchange import Requester
 from tertulia.models.failures import is_filtered, is_model_failure, reason_in
 from tertulia.models.providers.custom import Custom, ModelClient, as_message, is_sdk_object
 from tertulia.models.reply import Reply, ending_of, is_cut_off_unseen, normalised
@@ -128,10 +128,10 @@ class OpenAIWrapper:
 
     async def _create(self, config: Json) -> Any:
         wrapper, caller = _relayed.get()
-        caller = caller if wrapper is self else Caller(getattr(config.get("agent"), "name", ""))
+        caller = caller if wrapper is self else Requester(getattr(config.get("agent"), "name", ""))
         return (await self.complete(config, caller)).as_object()
 
-    async def reply(self, config: Json, caller: Caller) -> Reply:
+    async def reply(self, config: Json, caller: Requester) -> Reply:
         """For the core: the model's reply, by way of `create` only where that is overridden."""
         caller.needs_content, position = True, len(caller.history)
         try:
@@ -144,7 +144,7 @@ class OpenAIWrapper:
             raise
         return Reply.of(answer.data, caller.agent, position, answer.usage)
 
-    async def _through_override(self, config: Json, caller: Caller) -> Json:
+    async def _through_override(self, config: Json, caller: Requester) -> Json:
         """What an override of `create` gives, which may be a mock, as the JSON of a response."""
         with _bridge.bound(_relayed, (self, caller)):
             response = await _bridge.through(self).a_create(**config)
@@ -154,7 +154,7 @@ class OpenAIWrapper:
             choice = {**own, "message": {**own.get("message", {}), **choice["message"]}}
         return normalised({**data, "choices": [choice]})
 
-    async def complete(self, config: Json, caller: Caller) -> EntryAnswer:
+    async def complete(self, config: Json, caller: Requester) -> EntryAnswer:
         """For the core: `create` without the response object."""
         config = modernised(config)
         entries = self._given if config.get("model") else self.entries
@@ -173,7 +173,7 @@ class OpenAIWrapper:
             caller.withdraw_draft()
         return answer
 
-    async def _try(self, entry: Entry, index: int, config: Json, caller: Caller) -> EntryAnswer:
+    async def _try(self, entry: Entry, index: int, config: Json, caller: Requester) -> EntryAnswer:
         if not _MAKES_ANOTHER_ENTRY.isdisjoint(config):
             entry = entry.changed({key: config[key] for key in _MAKES_ANOTHER_ENTRY & config.keys()})
         settings = entry.settings | config

@@ -13,7 +13,7 @@ from tertulia.sandbox import backends, limits
 from tertulia.sandbox.confinement import Confinement
 from tertulia.sandbox.environment import INSIDE
 from tertulia.sandbox.folders import RunRefused
-from tertulia.sandbox.watcher import CANCELLED, TIMEOUT, Ending, Watcher
+from tertulia.sandbox.watcher import CANCELLED, TIMEOUT, ProcessEnd, ProcessWatcher
 
 GONE = "variables and imports are gone, but files are not."
 _SECONDS_TO_START, _SECONDS_TO_YIELD = 120, 3
@@ -41,14 +41,14 @@ class Kernel:
                 self.job.passed_fds.append(theirs.fileno())
                 self._child = backends.start(rules.backend, self.job)
             self.job.handlers[self._socket.fileno()] = self._receive
-            self._watcher = Watcher(self.job, self._child)
+            self._watcher = ProcessWatcher(self.job, self._child)
             self._cleanup = cleanup.pop_all()
 
     @property
     def is_alive(self) -> bool:
         return self._watcher.running and self._child.process.poll() is None
 
-    def run(self, cell: dict[str, Any], rules: Confinement, timeout: float) -> Ending:
+    def run(self, cell: dict[str, Any], rules: Confinement, timeout: float) -> ProcessEnd:
         """Run a cell. At a timeout it is interrupted; only if it ignores that, or breaks a limit, the kernel ends."""
         self.job.cap = rules.cap
         if self.job.proxy and rules.private_file:
@@ -66,7 +66,7 @@ class Kernel:
         self._watcher.running = False
         self._cleanup.close()
 
-    def _run(self, cell: dict[str, Any], timeout: float) -> Ending:
+    def _run(self, cell: dict[str, Any], timeout: float) -> ProcessEnd:
         self._python = self._python or self._wait_for_start()
         self._received = b""
         self._resume()
@@ -80,10 +80,10 @@ class Kernel:
             exit_code, error = reply
             if not (broken := self._pause()):
                 note = "the cell was interrupted, and variables are kept." if stopped else ""
-                return Ending(exit_code, self._watcher.take_output(), stopped, error, note)
+                return ProcessEnd(exit_code, self._watcher.take_output(), stopped, error, note)
             stopped = broken
         self._child.stop()
-        ending = Ending(self._child.process.wait() or 1, self._watcher.take_output(), stopped)
+        ending = ProcessEnd(self._child.process.wait() or 1, self._watcher.take_output(), stopped)
         ending.note = f"Python has ended, so {GONE}"
         self.end()
         return ending

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from tertulia.sandbox.confinement import Confinement
     from tertulia.sandbox.kernel import Kernel
     from tertulia.sandbox.process import Job
-    from tertulia.sandbox.watcher import Ending
 
 _SECONDS_BETWEEN_SWEEPS = 1.0
 
@@ -52,7 +51,7 @@ class _Slot:
     used_at: float = field(default_factory=time.monotonic)
 
 
-class _Pool:
+class _KernelPool:
     def __init__(self) -> None:
         self._slots: dict[object, _Slot] = {}
         self._changed = threading.Condition()
@@ -168,7 +167,7 @@ class _Pool:
                     self._sweeper = None
 
 
-_pool = _Pool()
+_pool = _KernelPool()
 _current: ContextVar[_Slot | None] = ContextVar("kernel_slot", default=None)
 atexit.register(lambda: _pool.end())
 
@@ -176,10 +175,10 @@ atexit.register(lambda: _pool.end())
 def _forget_the_parents_kernels() -> None:
     global _pool
     _inherited.append(_pool)  # Collecting it would delete the temporary folders that the parent still uses.
-    _pool = _Pool()
+    _pool = _KernelPool()
 
 
-_inherited: list[_Pool] = []
+_inherited: list[_KernelPool] = []
 _bridge.after_fork(_forget_the_parents_kernels)
 
 
@@ -205,7 +204,7 @@ def conversation(owner: KernelOwner, earlier_runs: int | None = None) -> Iterato
 
 def run_cell(
     code: str, name: str | None, displays: str | None, rules: "Confinement", timeout: float
-) -> tuple["Job", "Ending"]:
+) -> tuple["Job", "ProcessEnd"]:
     """Run code in the kernel of the current `conversation`. Outside any, the work folder has a kernel of its own."""
     from tertulia.sandbox.kernel import GONE
 

@@ -15,7 +15,7 @@ from tertulia.sandbox.folders import SCRIPT_PREFIX, RunRefused
 from tertulia.sandbox.ownership import Ownership
 from tertulia.sandbox.process import Job
 from tertulia.sandbox.settings import Docker, Settings
-from tertulia.sandbox.watcher import TIMEOUT, Ending, watch
+from tertulia.sandbox.watcher import TIMEOUT, ProcessEnd, watch
 
 _PROGRAMS = {"py": ["python"], "sh": ["bash", "sh"], "ps1": ["pwsh"], "js": ["node"]}
 
@@ -148,7 +148,7 @@ def _program(extension: str, venv: Path) -> str:
     return next(filter(None, found), programs[-1])
 
 
-def _advice(block: _Block, ending: Ending, rules: Confinement, job: Job, dropped: list[str]) -> list[str]:
+def _advice(block: _Block, ending: ProcessEnd, rules: Confinement, job: Job, dropped: list[str]) -> list[str]:
     """What the sandbox has to say after a run. A folder over its cap is cut back here."""
     advice = [ending.note] if ending.note else []
     if rules.cap and (trimmed := rules.cap.trim()):
@@ -165,7 +165,7 @@ def _advice(block: _Block, ending: Ending, rules: Confinement, job: Job, dropped
     return advice
 
 
-def _result(block: _Block, ending: Ending, advice: list[str], script: Path, job: Job) -> BlockResult:
+def _result(block: _Block, ending: ProcessEnd, advice: list[str], script: Path, job: Job) -> BlockResult:
     output = block.preface + ending.output + "".join(f"\nSandbox: {line}" for line in advice)
     if ending.stopped and ending.stopped != TIMEOUT:
         output += f"\n{ending.stopped}"

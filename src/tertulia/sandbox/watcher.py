@@ -22,7 +22,7 @@ _TICK = 0.05
 
 
 @dataclass
-class Ending:
+class ProcessEnd:
     """How a script or a cell ended.
 
     Attributes:
@@ -56,7 +56,7 @@ class Capture:
         return (self.head + gap + self.tail).decode(errors="replace")
 
 
-class Watcher:
+class ProcessWatcher:
     """Serves one child. It does so only during `wait`."""
 
     def __init__(self, job: Job, child: Child) -> None:
@@ -132,9 +132,9 @@ class Watcher:
         return self.excess(self._child.confined())
 
 
-def watch(job: Job, child: Child, timeout: float) -> Ending:
+def watch(job: Job, child: Child, timeout: float) -> ProcessEnd:
     """See a script through to its end."""
-    watcher = Watcher(job, child)
+    watcher = ProcessWatcher(job, child)
     if stopped := watcher.wait(timeout):
         child.stop()
-    return Ending(child.process.wait(), watcher.take_output(), stopped)
+    return ProcessEnd(child.process.wait(), watcher.take_output(), stopped)

@@ -13,7 +13,7 @@ from tertulia.errors import ConfigError
 from tertulia.messages import safe_name
 from tertulia.secrets import masked, public_url
 from tertulia.session import is_served
-from tertulia.tools.mcp_session import Connection, MCPServerError, over_http, over_stdio
+from tertulia.tools.mcp_session import MCPConnection, MCPServerError, over_http, over_stdio
 from tertulia.tools.results import bounded
 
 __all__ = ["MCPServerError", "MCPTools"]
@@ -25,7 +25,7 @@ IDLE_WHEN_SERVED = 30  # seconds
 class MCPTools:
     """One server. It is started or reached on first use, and let go by `close`, when unused, or at exit."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: MCPConnection) -> None:
         self._connection = connection
         if is_served():  # a served team is built again and again, and never closed
             connection.idle_limit = IDLE_WHEN_SERVED
@@ -56,7 +56,7 @@ class MCPTools:
             raise ConfigError(f"Each value of env must be text, which that of {', '.join(unset)} is not.")
         folder = os.path.abspath(cwd or ".")
         return cls(
-            Connection(Path(words[0]).name, over_stdio(words, masked(dict(env or {})), folder), env or {}, timeout)
+            MCPConnection(Path(words[0]).name, over_stdio(words, masked(dict(env or {})), folder), env or {}, timeout)
         )
 
     @classmethod
@@ -71,7 +71,7 @@ class MCPTools:
         if not url.startswith(("http://", "https://")):
             raise ConfigError("An MCP server's URL must begin with http:// or https://.")
         headers = masked(dict(headers or {}), secret=True)
-        return cls(Connection(public_url(url), over_http(masked(url), headers, timeout), headers, timeout))
+        return cls(MCPConnection(public_url(url), over_http(masked(url), headers, timeout), headers, timeout))
 
     def register(
         self,

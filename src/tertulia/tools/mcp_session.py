@@ -18,7 +18,7 @@ Transport = Callable[[list[str]], AbstractAsyncContextManager[Any]]
 """Opens the SDK's streams. What it learns about a failure goes into the list."""
 
 _MOST_PAGES = 100
-_holders: dict["asyncio.Task[None]", "Connection"] = {}
+_holders: dict["asyncio.Task[None]", "MCPConnection"] = {}
 _bridge.after_fork(_holders.clear)  # they are the parent's
 
 
@@ -64,7 +64,7 @@ def over_http(url: str, headers: Mapping[str, str], timeout: float) -> Transport
     return transport
 
 
-class Connection:
+class MCPConnection:
     """`tools`, `call` and `close` are for the core. The private coroutines run on the background loop only."""
 
     def __init__(self, label: str, transport: Transport, private: Mapping[str, str], timeout: float) -> None:

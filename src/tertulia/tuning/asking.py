@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from tertulia import _bridge, events
 from tertulia.messages import Json, calls_in
 from tertulia.models.entry import Entry
-from tertulia.models.exchange import Caller
+from tertulia.models.exchange import Requester
 from tertulia.models.settings import NEVER_SENT, modernised
 from tertulia.models.wrapper import OpenAIWrapper
 from tertulia.usage import Usage, rates_for
@@ -95,7 +95,7 @@ class Asker:
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                return await self._wrapper.complete(config, Caller(purpose="completion"))
+                return await self._wrapper.complete(config, Requester(purpose="completion"))
             except Exception as error:
                 is_for_good = getattr(error, "code", None) == "insufficient_quota"
                 if not is_busy(error) or is_for_good or time.monotonic() + self._wait >= deadline:

@@ -39,7 +39,7 @@ def stream(request: Json, on_chunk: Callable[[Json], None]) -> None:
     for index in range(request.get("n") or 1):  # In turn: the prompt is read only once.
         seed = {"seed": body["seed"] + index} if isinstance(body.get("seed"), int) else {}
         with closing(model.write(body | seed)) as chunks:
-            choice = _Choice(chunks)
+            choice = _LocalChoice(chunks)
             for delta in choice.deltas(request, body):
                 on_chunk(head | {"choices": [{"index": index, "delta": delta, "finish_reason": None}]})
         on_chunk(head | {"choices": [{"index": index, "delta": {}, "finish_reason": choice.finish_reason}]})
@@ -49,7 +49,7 @@ def stream(request: Json, on_chunk: Callable[[Json], None]) -> None:
     on_chunk(head | {"choices": [], "usage": usages[0] | totals})
 
 
-class _Choice:
+class _LocalChoice:
     """One reply. `finish_reason` and `usage` are known once its deltas have been read."""
 
     def __init__(self, chunks: Generator[Json, None, None]) -> None:

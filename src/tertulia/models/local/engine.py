@@ -14,7 +14,7 @@ from tertulia.errors import ContextOverflow, ModelError, require
 from tertulia.messages import Json
 from tertulia.models import deadline
 from tertulia.models.local import weights
-from tertulia.models.local.server import SLOTS, Server, free_memory
+from tertulia.models.local.server import SLOTS, LlamaServer, free_memory
 
 FIRST_WINDOW = 4096  # tokens. A window takes its memory at once, so it starts small and doubles when it must.
 REPLY_ROOM = 256  # Tokens that a prompt must leave free, unless the reply is capped lower.
@@ -66,9 +66,9 @@ class Model:
         bytes_per_token = facts["n_params"] / facts["n_embd"] / 3  # at most, for a transformer of the usual shape
         self.window: int = min(facts["n_ctx_train"], FIRST_WINDOW + int(0.75 * free_memory() / bytes_per_token))
 
-    def _start(self, window: int) -> Server:
+    def _start(self, window: int) -> LlamaServer:
         try:
-            return Server(self._path, window)
+            return LlamaServer(self._path, window)
         except ModelError as error:
             fix = "Check that the file is whole; a new architecture may need a newer xllamacpp"
             raise ModelError(f"llama.cpp cannot load {self.name}: {error}. {fix}.") from None
@@ -105,7 +105,7 @@ class Model:
         return {str(token["piece"]) for token in answer["tokens"]}
 
     @contextmanager
-    def _reserve(self, tokens: int) -> Iterator[Server]:
+    def _reserve(self, tokens: int) -> Iterator[LlamaServer]:
         """Wait in line for a slot and room in the window: when that fills, llama.cpp fails every reply in it."""
         ticket = object()
         with self._changed:

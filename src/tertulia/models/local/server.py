@@ -42,7 +42,7 @@ _ENVIRONMENT = {"GOMP_SPINCOUNT": "10000"}
 _MOST_CACHED = 2**31  # bytes, for the prompts of chats that are between turns
 
 
-class Server:
+class LlamaServer:
     """Listens on loopback, and answers only to a key that nobody else has."""
 
     def __init__(self, path: Path, window: int) -> None:

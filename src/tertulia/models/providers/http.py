@@ -38,7 +38,7 @@ class Request(NamedTuple):
         return _CONNECT_SECONDS if self.silence == SILENCE_SECONDS else self.silence
 
 
-class _Response(NamedTuple):
+class _HttpResponse(NamedTuple):
     status: int
     headers: Mapping[str, str]
     content: bytes  # empty if it was streamed
@@ -94,7 +94,7 @@ async def _send(request: Request, content: bytes | None, on_data: Callable[[byte
     raise refusal(response.status, response.content, response.headers)
 
 
-def _by_urllib3(request: Request, content: bytes | None, on_data: Callable[[bytes], None] | None) -> _Response:
+def _by_urllib3(request: Request, content: bytes | None, on_data: Callable[[bytes], None] | None) -> _HttpResponse:
     import urllib3
 
     left = deadline.left()
@@ -113,10 +113,10 @@ def _by_urllib3(request: Request, content: bytes | None, on_data: Callable[[byte
             preload_content=is_read_at_once,
         )
         if is_read_at_once:
-            return _Response(response.status, response.headers, response.data)
+            return _HttpResponse(response.status, response.headers, response.data)
         pieces: list[bytes] = []
         _read_in_time(response, on_data if on_data and response.status < 300 else pieces.append, request.silence)
-        return _Response(response.status, response.headers, b"".join(pieces))
+        return _HttpResponse(response.status, response.headers, b"".join(pieces))
     except urllib3.exceptions.HTTPError as error:
         is_refused = isinstance(error, urllib3.exceptions.NewConnectionError)  # which urllib3 files under timeouts
         if isinstance(error, urllib3.exceptions.TimeoutError) and not is_refused:
@@ -143,7 +143,9 @@ def _read_in_time(response: Any, on_data: Callable[[bytes], None], silence: floa
         response.release_conn()
 
 
-async def _by_aiohttp(request: Request, content: bytes | None, on_data: Callable[[bytes], None] | None) -> _Response:
+async def _by_aiohttp(
+    request: Request, content: bytes | None, on_data: Callable[[bytes], None] | None
+) -> _HttpResponse:
     import aiohttp
 
     session = await _sessions.get()
@@ -157,10 +159,10 @@ async def _by_aiohttp(request: Request, content: bytes | None, on_data: Callable
             **options,
         ) as response:
             if on_data is None or response.status >= 300:
-                return _Response(response.status, response.headers, await response.read())
+                return _HttpResponse(response.status, response.headers, await response.read())
             while piece := await response.content.readany():
                 on_data(piece)
-            return _Response(response.status, response.headers, b"")
+            return _HttpResponse(response.status, response.headers, b"")
     except TimeoutError:
         raise TimeoutError from None
     except aiohttp.ClientError as error:

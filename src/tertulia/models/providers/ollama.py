@@ -91,7 +91,7 @@ class MaybeOllama(OpenAICompatible):
                 pass
         if await self._needs_own_api(request):
             with self._unless_it_lacks_own_api(request):
-                events = ollama_api.Events(on_chunk)
+                events = ollama_api.OllamaEvents(on_chunk)
                 return await http.stream(await self._own("chat"), await self._own_body(request), events.add)
         return await super().stream(request, on_chunk)
 

@@ -73,7 +73,7 @@ def completion(answer: Json) -> Json:
     return shapes.completion(None, answer.get("model"), message, None if ending == "stop" else ending, usage)
 
 
-class Events:
+class OllamaEvents:
     """Each line of a stream is a small answer. The last is marked `done`."""
 
     def __init__(self, on_chunk: OnChunk) -> None:

@@ -48,7 +48,7 @@ class OpenAICompatible:
 
     async def stream(self, request: Json, on_chunk: OnChunk) -> None:
         if self._is_responses or VIA_RESPONSES in request:
-            await self._send("/responses", responses.body_for(request), responses.Events(on_chunk).add)
+            await self._send("/responses", responses.body_for(request), responses.ResponsesEvents(on_chunk).add)
         else:
             await self._send(_path(request), request, on_chunk)
 

@@ -74,7 +74,7 @@ def _part(part: Json) -> Json:
     return {"type": "input_text", "text": part["text"]} if part["type"] == "text" else part
 
 
-class Events:
+class ResponsesEvents:
     """Turns a stream's events into chunks: the text as it comes, and all else from the closing event."""
 
     def __init__(self, on_chunk: OnChunk) -> None:
