@@ -2,10 +2,14 @@
 from tertulia import *
 from tertulia.errors import *
 from tertulia.tuning import *
+from tertulia.classic.ag2.swarm import *
+from . import a2a as a2a
+from . import ag_ui as ag_ui
 from . import agentchat as agentchat
 from . import cache as cache
 from . import code_utils as code_utils
 from . import coding as coding
+from . import events as events
 from . import exception_utils as exception_utils
 from . import formatting_utils as formatting_utils
 from . import function_utils as function_utils
@@ -17,6 +21,7 @@ from . import oai as oai
 from . import retrieve_utils as retrieve_utils
 from . import runtime_logging as runtime_logging
 from . import token_count_utils as token_count_utils
+from . import tools as tools
 from . import version as version
 __version__: str
 from logging import Logger as _Logger

@@ -2,4 +2,5 @@
 from tertulia.io import *
 from . import base as base
 from . import console as console
+from . import run_response as run_response
 from . import websockets as websockets

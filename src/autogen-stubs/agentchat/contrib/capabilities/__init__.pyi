@@ -4,3 +4,4 @@ from . import teachability as teachability
 from . import text_compressors as text_compressors
 from . import transform_messages as transform_messages
 from . import transforms as transforms
+from . import vision_capability as vision_capability

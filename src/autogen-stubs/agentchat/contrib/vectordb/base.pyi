@@ -1,2 +1,2 @@
 # Made by scripts/stubs.py from the table in autogen.py.
-from tertulia.knowledge import *
+from tertulia.classic.vectordb import *

@@ -1,0 +1,3 @@
+# Made by scripts/stubs.py from the table in autogen.py.
+from tertulia.classic.ag2.targets import *
+from tertulia.classic.ag2.inner_chats import *

@@ -1,0 +1,2 @@
+# Made by scripts/stubs.py from the table in autogen.py.
+from tertulia.classic.jupyter import *
