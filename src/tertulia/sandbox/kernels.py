@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tertulia.sandbox.confinement import Confinement
     from tertulia.sandbox.kernel import Kernel
     from tertulia.sandbox.process import Job
+    from tertulia.sandbox.watcher import ProcessEnd
 
 _SECONDS_BETWEEN_SWEEPS = 1.0
 
