@@ -95,15 +95,10 @@ class GroupToolExecutor(ConversableAgent):
         """Get ready to run the tools of these names, as `caller` means them."""
         self._manager, self._caller = manager, caller
         self.function_map.clear()
-        self._add_tools(names, handoffs)
-        if not self.can_execute_function(names):  # so that the error can list what the caller does have
-            self._add_tools([*caller.offered_functions(), *handoffs], handoffs)
-
-    def _add_tools(self, names: Sequence[str], handoffs: dict[str, OnCondition]) -> None:
         for name in names:
             if name in handoffs:
                 self.function_map[name] = _GroupTool(_handing_over(handoffs[name].target), self._manager)
-            elif (function := _function_for(name, self._caller, self._manager.members)) is not None:
+            elif (function := _function_for(name, caller, manager.members)) is not None:
                 if name not in self._made or self._made[name].source is not function:
                     self._made[name] = _GroupTool(function, self._manager)
                 self.function_map[name] = self._made[name]
