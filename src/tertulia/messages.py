@@ -28,7 +28,7 @@ class Origin:
     refused: bool = False  # the content is a model's refusal
     reasoning: Json | None = None  # goes back only to the agent and model that made it
     outcomes: list[str] | None = None  # what is known of each of its calls, while no result message follows it
-    read_as: Json = field(default_factory=dict)  # by agent's name: the content as its last-message hooks rewrote it
+    read_as: Json = field(default_factory=dict)  # by agent's name: the fields that its last-message hooks rewrote
 
     def __deepcopy__(self, memo: object) -> "Origin":
         return self  # a copy of a message is still that message, and its code runs once

@@ -8,7 +8,7 @@ from tertulia import _bridge
 from tertulia.agents.base import BaseAgent
 from tertulia.agents.chat import runs_async_parts
 from tertulia.agents.scope import reply_context
-from tertulia.messages import Json, Message, copied, origin_of
+from tertulia.messages import Json, Message, copied, origin_of, plain
 
 HookName = Literal[
     "update_agent_state",
@@ -108,9 +108,10 @@ async def apply_reading_hooks(agent: HookMixin, stored: list[Json]) -> list[Json
         await _bridge.through(agent).a_update_agent_state_before_reply(stored)
     messages = _with_origins(await _bridge.through(agent).a_process_last_received_message(stored), stored)
     if messages is not stored and messages and stored:
+        messages[-1] = await _with_rewritten_results(agent, stored[-1], messages[-1])
         _remember_rewrite(agent.name, stored[-1], messages[-1])
     if messages is not stored or _has_hooks(agent, "process_last_received_message"):
-        messages = [*(_as_first_read(agent.name, message) for message in messages[:-1]), *messages[-1:]]
+        messages = [*(as_first_read(agent.name, message) for message in messages[:-1]), *messages[-1:]]
     return _with_origins(await _bridge.through(agent).a_process_all_messages_before_reply(messages), messages)
 
 
@@ -123,15 +124,30 @@ def _has_hooks(agent: HookMixin, name: HookName) -> bool:
     return bool(agent.hook_lists[name] or agent.hook_lists[f"a_{name}"] or _bridge.overridden(agent, name))
 
 
+async def _with_rewritten_results(agent: HookMixin, stored: Json, read: Json) -> Json:
+    """A model is sent each call's own result, and not the message's content, which only joins them."""
+    results = read.get("tool_responses")
+    is_content_alone = results == stored.get("tool_responses") and read.get("content") != stored.get("content")
+    if not results or read.get("role") != "tool" or not is_content_alone:
+        return read
+    if len(results) == 1:
+        rewritten = [{**results[0], "content": read.get("content")}]
+    else:
+        rewritten = [(await _bridge.through(agent).a_process_last_received_message([one]))[-1] for one in results]
+    return Message.of({**read, "tool_responses": rewritten}, origin_of(read))
+
+
 def _remember_rewrite(reader: str, stored: Json, read: Json) -> None:
     """Or else a redacted message would reach the model in clear one turn later."""
-    if read.get("content") != stored.get("content") and origin_of(read) is origin_of(stored):
-        origin_of(stored).read_as[reader] = read.get("content")
+    changed = {key: read.get(key) for key in ("content", "tool_responses") if read.get(key) != stored.get(key)}
+    if changed and origin_of(read) is origin_of(stored):
+        origin_of(stored).read_as[reader] = plain(changed)
 
 
-def _as_first_read(reader: str, message: Json) -> Json:
-    read_as = origin_of(message).read_as
-    return _with_content(message, read_as[reader]) if reader in read_as else message
+def as_first_read(reader: str, message: Json) -> Json:
+    """A message as that agent's last-message hooks rewrote it when it was the last."""
+    origin = origin_of(message)
+    return Message.of({**message, **origin.read_as[reader]}, origin) if reader in origin.read_as else message
 
 
 def _with_content(message: Json, content: Any) -> Message:

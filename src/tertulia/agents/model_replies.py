@@ -74,11 +74,17 @@ class ModelMixin(BaseAgent):
 
 
 async def ask_model(
-    agent: Any, purpose: str, messages: list[Json], client: Any = None, optional: Json | None = None
+    agent: Any,
+    purpose: str,
+    messages: list[Json],
+    client: Any = None,
+    optional: Json | None = None,
+    origin: Origin | None = None,
 ) -> str:
     """The text that answers a request of our own making, such as a summary, from the agent's model or `client`.
 
-    `optional` holds settings that are left out where the server refuses them.
+    `optional` holds settings that are left out where the server refuses them. A refusal gives no text, unless
+    there is an `origin` on which to note how the reply ended.
     """
     request = {"messages": messages, **PLAIN_TEXT, **cache_setting(agent)}
     reply: model.Reply = await (client or agent.client).reply(request, Requester(agent.name, purpose, optional or {}))
@@ -87,7 +93,9 @@ async def ask_model(
             "was refused" if reply.ending == "refused" else "was cut off at the token limit. Raise max_tokens for more"
         )
         events.emit(events.Notice(f"The {purpose} that {agent.name} asked its model for {how}."))
-    return reply.text
+    if origin is not None:
+        _note(reply, origin)
+    return "" if reply.ending == "refused" and origin is None else reply.text
 
 
 def cache_setting(agent: BaseAgent) -> Json:

@@ -9,7 +9,7 @@ from tertulia.agents import sequences
 from tertulia.agents.conversation import ChatMixin
 from tertulia.agents.protocol import Agent
 from tertulia.agents.replies import Trigger
-from tertulia.agents.scope import MaybeReply
+from tertulia.agents.scope import MaybeReply, reply_context
 from tertulia.messages import Json
 
 
@@ -74,6 +74,7 @@ class _NestedChats:
             results = [*(await _bridge.as_async(lambda: sequences.run_by_prerequisites(queue))).values()]
         else:
             results = await sequences.run_in_order(queue)
+        reply_context(recipient).origin.refused = results[-1].stop_reason == "refused"
         return True, results[-1].summary
 
     async def _with_messages(

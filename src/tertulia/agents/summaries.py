@@ -7,6 +7,7 @@ from tertulia import _bridge
 from tertulia.agents import feedback
 from tertulia.agents.base import BaseAgent
 from tertulia.agents.chat import Chat
+from tertulia.agents.hooks import as_first_read
 from tertulia.agents.model_replies import ask_model
 from tertulia.messages import TERMINATE, Json, calls_in, origin_of, text_of
 from tertulia.session import is_served
@@ -66,7 +67,9 @@ async def written(chat: Chat, method: SummaryMethod, arguments: Json) -> Any:
     if not isinstance(prompt, str):
         raise ValueError(f"summary_prompt must be text, not {type(prompt).__name__}.")
     question = {"role": arguments.get("summary_role") or "user", "content": prompt}
-    return await ask_model(_summariser(chat), "summary", [*_transcript(chat), question])
+    summariser = _summariser(chat)
+    transcript = [as_first_read(summariser.name, message) for message in _transcript(chat)]
+    return await ask_model(summariser, "summary", [*transcript, question]) or last_words(chat, is_cut_short=False)
 
 
 def _transcript(chat: Chat) -> list[Json]:

@@ -125,7 +125,7 @@ def _one_of(answers: list[str]) -> Json:
 def _unwrapped(answer: str) -> str:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         return str(json.loads(answer)["speaker"])
-    return answer.rpartition("</think>")[2].strip()  # a reasoning model may weigh every name first
+    return answer.strip()
 
 
 async def _transcript(group: Group) -> list[Json]:

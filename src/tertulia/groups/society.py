@@ -98,9 +98,12 @@ class SocietyOfMindAgent(ConversableAgent):
         def closing(*_: object) -> None:
             inner.extend(manager.groupchat.messages)
 
-        await _bridge.through(self).a_initiate_chat(
+        result = await _bridge.through(self).a_initiate_chat(
             manager, message=opening, summary_method=closing, silent=bool(self.silent), cache=self.client_cache
         )
+        if result and result.stop_reason == "refused":
+            reply_context(self).origin.refused = True
+            return True, result.summary
         return True, await self._prepared(inner)
 
     async def _prepared(self, inner: list[Json]) -> Any:
@@ -109,12 +112,12 @@ class SocietyOfMindAgent(ConversableAgent):
             return await _bridge.call(self.response_preparer, self, inner)
         if self.client is None:
             last = next((message for message in reversed(inner[1:]) if without_terminate(text_of(message))), {})
-            origin.source = origin_of(last).source
+            made = origin_of(last)
+            origin.source, origin.cut_off = made.source, made.cut_off
             return without_terminate(text_of(last))
         said = [{"role": "user", "content": f"{m.get('name')}: {without_terminate(spelled_out(m))}"} for m in inner]
         messages = [*self._oai_system_message, *said, {"role": "user", "content": self.response_preparer or _PREPARE}]
-        origin.source = "model"
-        return await ask_model(self, "summary", messages)
+        return await ask_model(self, "summary", messages, origin=origin)
 
 
 def _overheard(message: Json) -> Json:

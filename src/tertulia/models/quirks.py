@@ -125,9 +125,10 @@ QUIRKS = {
     "temperature_or_top_p": Quirk(r"top.?p.{0,20}cannot both", _temperature_alone, notice="top_p is left out"),
     **{f"no_{name}": _refused_setting(name) for name in _SETTINGS},
     "no_pictures": Quirk(
-        r"image(_url| inputs?|s| content)?.{0,30}(not supported|only supported)|(not|n't) (support|accept).{0,30}"
+        r"\A(?![\s\S]*(image format|media.?type|mime|too large))[\s\S]*?"  # those blame one picture, not the model
+        r"(image(_url| inputs?|s| content)?.{0,30}(not supported|only supported)|(not|n't) (support|accept).{0,30}"
         r"(image|vision|multimodal)|unknown variant .image_url|mmproj|not a multimodal|required for image input"
-        r"|no endpoints.{0,30}image|content.{0,10}must be a string",
+        r"|no endpoints.{0,30}image|content.{0,10}must be a string)",
         _each_message(_without_pictures), notice="pictures are left out", statuses=(400, 404, 422, 500, 501),
     ),
     "no_usage_in_stream": Quirk(r"stream_options|include_usage", _without("stream_options"), "stream_options"),

@@ -20,13 +20,16 @@ FIELDS = (
 """The fields of a response's message that hold reasoning."""
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_SENTENCE_ENDS = tuple(".!?。！？")
+_FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
 _TAG = re.compile(r"</?think>")
 
 
 class ThinkTags:
     """Parts text, as it arrives, into what is said and what is thought.
 
-    A tag that begins a line outside a code fence opens a thought. Anywhere else it is being talked about.
+    A tag that begins a line outside a code fence opens or closes a thought, and a first closing tag may also end a
+    sentence. Anywhere else a tag is being talked about.
     """
 
     def __init__(self) -> None:
@@ -62,9 +65,9 @@ class ThinkTags:
         shown = self._take(held)
         thought = "".join(self.thought)
         # Kimi at times opens a tag before its answer and never closes it. Code in there must still not run.
-        if has_stopped and self._is_thinking and not self._has_closed and not self.said and "```" not in thought:
-            self.said, self.thought, self._is_thinking = [_OPEN + thought], [], False
-            return self.said[0]
+        if has_stopped and self._is_thinking and not self._has_closed and "```" not in thought:
+            self.said, self.thought, self._is_thinking = [*self.said, _OPEN + thought], [], False
+            return self.said[-1]
         return shown
 
     def _take(self, text: str) -> str:
@@ -85,7 +88,10 @@ class ThinkTags:
                 self._is_thinking, self._has_closed, self._skips_space = False, True, True
             return tag == _CLOSE
         said = "".join(self.said)
-        if said.rpartition("\n")[2].strip() or said.count("```") % 2 or (tag == _CLOSE and self._has_closed):
+        line = said.rpartition("\n")[2]
+        ends_a_sentence = tag == _CLOSE and line.endswith(_SENTENCE_ENDS) and _OPEN not in said
+        is_in_a_fence = len(_FENCE.findall(said)) % 2
+        if (line.strip() and not ends_a_sentence) or is_in_a_fence or (tag == _CLOSE and self._has_closed):
             return False
         if tag == _CLOSE:  # the chat template wrote the opening tag, as DeepSeek R1's does
             self.thought, self.said, self.retracted = self.said, [], bool(said)

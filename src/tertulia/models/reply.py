@@ -20,7 +20,7 @@ _FINISH_REASONS = {
     **dict.fromkeys(("tool_use", "tool_call"), "tool_calls"),
     **dict.fromkeys(("max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("refusal", "safety", "sensitive", "guardrail_intervened", "content_filtered"), "content_filter"),
-    **dict.fromkeys(("abort", "network_error", "insufficient_system_resource"), "error"),
+    **dict.fromkeys(("abort", "network_error", "insufficient_system_resource", "function_call_filter"), "error"),
     **dict.fromkeys(("malformed_model_output", "malformed_tool_use", "malformed_function_call"), "error"),
 }
 
@@ -60,7 +60,7 @@ class Reply:
         choice = response["choices"][0]
         answered, ending = choice.get("message") or {}, ending_of(choice)
         if ending == "refused":
-            return cls.refusal(text_of(answered) or answered.get("refusal"))
+            return cls.refusal(answered.get("refusal") or text_of(answered))
         message: Json = {"content": answered.get("content"), "role": "assistant"}
         if call := answered.get("function_call"):
             message["function_call"] = _function(call)
@@ -122,7 +122,8 @@ def _normalised_choice(choice: Json) -> Json:
     if choice.get("error"):
         raise error_in(choice)
     given = choice.get("finish_reason")
-    finish_reason = given and _FINISH_REASONS.get(given.lower(), given.lower())
+    word = given and given.partition(":")[0].lower()  # Gemini adds its own reason after a colon
+    finish_reason = _FINISH_REASONS.get(word, word)
     if finish_reason == "error":
         raise BrokenAnswer(f'The model stopped with the finish reason "{given}".')
     if finish_reason != given:

@@ -20,16 +20,20 @@ def response_format(model: Any) -> Json:
     return {"type": "json_schema", "json_schema": {"name": tool["name"], "strict": True, "schema": tool["parameters"]}}
 
 
+def bare_json(text: str) -> str:
+    """The JSON alone, where a model that was not held to a format put it in a code fence."""
+    fenced = [] if text.lstrip().startswith(("{", "[")) else _FENCED.findall(text)
+    return str(fenced[0]).strip() if len(fenced) == 1 else text
+
+
 def unfenced(response: Json) -> Json:
-    """The response with bare JSON, where a model that was not held to a format put that in a code fence."""
+    """The response with `bare_json` as each choice's content."""
 
     def bare(choice: Json) -> Json:
         text = choice.get("message", {}).get("content")
-        is_prose = isinstance(text, str) and not text.lstrip().startswith(("{", "["))
-        fenced = _FENCED.findall(text) if is_prose else []
-        return (
-            {**choice, "message": {**choice["message"], "content": fenced[0].strip()}} if len(fenced) == 1 else choice
-        )
+        if not isinstance(text, str):
+            return choice
+        return {**choice, "message": {**choice["message"], "content": bare_json(text)}}
 
     return {**response, "choices": [bare(choice) for choice in response["choices"]]}
 

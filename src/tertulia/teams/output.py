@@ -1,18 +1,16 @@
 """Answers in the shape of a pydantic model."""
 
 import json
-import re
 from typing import Any, cast
 
 from tertulia.agents.hooks import apply_reading_hooks
 from tertulia.agents.model_replies import ask_model
 from tertulia.agents.scope import Instruction
-from tertulia.errors import ConfigError, ModelError
-from tertulia.messages import Json
-from tertulia.models.structured import response_format
+from tertulia.errors import ConfigError, ModelError, Refused
+from tertulia.messages import Json, Origin
+from tertulia.models.structured import bare_json, response_format
 
 MAX_REPAIRS = 2
-_FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL | re.IGNORECASE)
 
 
 class Output(Instruction):
@@ -27,7 +25,7 @@ class Output(Instruction):
 
     def parse(self, text: str) -> Any:
         """The text as an instance of the model. Raises pydantic's ValidationError."""
-        return self.model.model_validate_json(_unfenced(text))
+        return self.model.model_validate_json(bare_json(text))
 
     async def repaired(self, text: str, author: Any, history: list[Json]) -> str:
         """JSON that fits. Only the author's model is asked again, so that no tool or code runs twice."""
@@ -35,7 +33,7 @@ class Output(Instruction):
         for repairs in range(MAX_REPAIRS + 1):
             problem = self._problem_with(text)
             if problem is None:
-                return _unfenced(text)
+                return bare_json(text)
             if repairs == MAX_REPAIRS or author.client is None:
                 break
             if not messages:
@@ -43,7 +41,9 @@ class Output(Instruction):
                 messages += await apply_reading_hooks(author, history)
             messages.append({"role": "user", "content": f"Your answer cannot be used: {problem}. {self.text}"})
             shape = {"response_format": response_format(self.model)}
-            text = await ask_model(author, "repair", [*messages], optional=shape)
+            text = await ask_model(author, "repair", [*messages], optional=shape, origin=(origin := Origin()))
+            if origin.refused:
+                raise Refused(text)
             messages.append({"role": "assistant", "content": text})
         raise ModelError(f"{author.name}'s answer does not fit {self.model.__name__}: {problem}. Try another model.")
 
@@ -56,8 +56,3 @@ class Output(Instruction):
             problems = [f"{'.'.join(map(str, one['loc']))} {one['msg']}".strip() for one in error.errors()]
             return "; ".join(problems[:10])
         return None
-
-
-def _unfenced(text: str) -> str:
-    fenced = None if text.lstrip().startswith(("{", "[")) else _FENCED.search(text)
-    return (fenced[1] if fenced else text).strip()

@@ -231,7 +231,10 @@ class _TurnRecord:
             return
         author = next((agent for agent in team.agents if agent.name == self._author_name), team.lead)
         history = author.chat_messages[team.user if author is team.lead else team.lead]
-        self._text, self._is_typed = await team.output.repaired(self._text, author, history), True
+        try:
+            self._text, self._is_typed = await team.output.repaired(self._text, author, history), True
+        except Refused as refusal:
+            self._chat.stop_reason, self._chat.refusal = "refused", str(refusal)
 
     def so_far(self) -> Answer:
         """A turn that was cut short has no answer, so its text is only what the user could already see."""

@@ -42,13 +42,20 @@ def intercepted_style(path: str) -> Style | None:
     return next((style for style in styles if any(_is_replaced(*place) for place in _WATCHED[path, style])), None)
 
 
-def _is_replaced(module: str, name: str, methods: tuple[str, ...]) -> bool:
+def is_mocked(path: str) -> bool:
+    """Whether the SDK's call is replaced outright, as by a test, and not only wrapped, as by a tracer."""
+    style = intercepted_style(path)
+    return style is not None and any(_is_replaced(*place, allows_wrappers=True) for place in _WATCHED[path, style])
+
+
+def _is_replaced(module: str, name: str, methods: tuple[str, ...], allows_wrappers: bool = False) -> bool:
     owner = getattr(sys.modules.get(module), "__dict__", {}).get(name)  # `getattr` would import it
     if owner is None:
         return False
     if not isinstance(owner, type) or owner.__module__.partition(".")[0] not in _OWN_CODE:
         return True
-    return not all(_is_the_sdks(getattr(owner, method)) for method in methods)
+    functions = [getattr(owner, method) for method in methods]
+    return not all(_is_the_sdks(one) or (allows_wrappers and hasattr(one, "__wrapped__")) for one in functions)
 
 
 def _is_the_sdks(function: object) -> bool:

@@ -18,6 +18,7 @@ from tertulia.models import estimates, images
 from tertulia.models.failures import ProviderError
 from tertulia.models.overflow import share_that_fits
 from tertulia.models.providers import OnChunk, http, ollama_api, shapes, with_own_key
+from tertulia.models.providers.interception import is_mocked
 from tertulia.models.providers.openai_api import OpenAICompatible
 from tertulia.models.settings import company_of
 
@@ -125,7 +126,7 @@ class MaybeOllama(OpenAICompatible):
     async def _needs_own_api(self, request: Json) -> bool:
         """Raises `ContextOverflow` for a request that leaves the reply no room."""
         has_options = self._has_own_options(request)
-        if not has_options and ("messages" not in request or self.sdk_style("/chat/completions")):
+        if not has_options and ("messages" not in request or is_mocked("/chat/completions")):
             return False
         window = request.get("num_ctx") or await self._window(request["model"])
         if not window:
@@ -135,7 +136,8 @@ class MaybeOllama(OpenAICompatible):
         if needed > room:
             sizes = f"about {needed} tokens, and Ollama's window is {window}"
             raise ContextOverflow(f"{sizes}. {_LARGER_WINDOW}", room, needed)
-        return has_options or (needed * _ESTIMATE_ERROR > window and request.get("n") in (None, 1))
+        is_near_the_window = needed * _ESTIMATE_ERROR > window and request.get("n") in (None, 1)
+        return has_options or (is_near_the_window and not self.sdk_style("/chat/completions"))
 
     @contextmanager
     def _unless_it_lacks_own_api(self, request: Json) -> Iterator[None]:
