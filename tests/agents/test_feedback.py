@@ -40,7 +40,10 @@ def test_closing_words_do_not_replace_the_answer(assistant, call, closing):
     assert (said(result)[-1], result.summary) == (closing, "It is 930.")
 
 
-@pytest.mark.parametrize("second", ["No, it is 931.", "The task is finished. The capital is Bern.", "Thanks to Ada."])
+@pytest.mark.parametrize(
+    "second",
+    ["No, it is 931.", "The task is finished. The capital is Bern.", "Thanks to Ada.", "It is Bern, but let me know."],
+)
 def test_a_later_reply_with_substance_does(assistant, second):
     result = proxy().initiate_chat(assistant("It is 930.", second, "TERMINATE"), message="q")
     assert result.summary == second

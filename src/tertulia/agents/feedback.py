@@ -34,12 +34,14 @@ _MORE_TO_COME = re.compile(
     r"|\b(?:i|we)(?:['’]ll| will| need| am going| must| should)\b|[:：]\Z|\.\.\.\Z",
     re.IGNORECASE,
 )
-_SIGN_OFF = re.compile(
-    r"\b(?:task|work|job|that|it|this|everything|all|we|i)\b[a-z'’ ]{0,20}"
-    r"\b(?:finished|completed?|done|solved|answered)(?: now| successfully)?[.!]*\Z"
-    r"|\A(?:done|finished|ok|okay|understood|thanks|thank you|goodbye|bye)[.!]*\Z"
-    r"|\b(?:you['’]re welcome|glad (?:to|i could) help|anything else|let me know|feel free)\b"
-    r"|\bnothing (?:more|else|further)\b",
+_SIGN_OFF = re.compile(  # a whole sentence
+    r"(?:(?:yes|no|ok|okay|sure), )?(?:"
+    r"(?:the |my |your )?(?:task|work|job|that|it|this|everything|all|we|i)\b[a-z'’ ]{0,20}"
+    r"\b(?:finished|completed?|done|solved|answered)(?: now| successfully| the task)?"
+    r"|done|finished|ok|okay|understood|thanks|thank you|goodbye|bye|you(?:['’]re| are) welcome"
+    r"|(?:please )?(?:let me know|feel free|if you (?:have|need) any).*|(?:is there )?anything else.*"
+    r"|(?:i['’]m )?glad (?:to|i could) help|(?:there is )?nothing (?:more|else|further)[a-z ]{0,20}"
+    r")[.!]*",
     re.IGNORECASE,
 )
 
@@ -123,7 +125,8 @@ def _reports_result(messages: list[Json]) -> bool:
     reply = text_of(messages[-1]).strip()
     if _MORE_TO_COME.search(reply):
         return False
-    return _last_line(result).casefold() in reply.casefold() or not _numbers(result).isdisjoint(_numbers(reply))
+    quotes_it = re.search(rf"(?<!\w){re.escape(_last_line(result)[:200])}(?!\w)", reply, re.IGNORECASE)
+    return bool(quotes_it) or not _numbers(result).isdisjoint(_numbers(reply))
 
 
 def result_in(message: Json) -> str:
@@ -142,7 +145,7 @@ def is_sign_off(messages: list[Json], index: int) -> bool:
     text = text_of(message).replace(TERMINATE, "").strip(" \n*_`\"'.:")
     sentences = re.split(r"(?<=[.!?])\s+", text)
     has_substance = bool(calls_in(message)) or re.search(r"[\d:`]", text) is not None
-    return not has_substance and all(not sentence or _SIGN_OFF.search(sentence) for sentence in sentences)
+    return not has_substance and all(not sentence or _SIGN_OFF.fullmatch(sentence) for sentence in sentences)
 
 
 def _is_silence(message: Json) -> bool:
