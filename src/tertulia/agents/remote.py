@@ -12,7 +12,7 @@ from tertulia.agents.base import messages_to_answer
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.scope import MaybeReply, reply_context
 from tertulia.errors import ConfigError, RemoteAgentError, require
-from tertulia.messages import Json, calls_in, spelled_out
+from tertulia.messages import Json, calls_in, origin_of, spelled_out
 
 
 class RemoteAgent(ConversableAgent):
@@ -71,13 +71,17 @@ class RemoteAgent(ConversableAgent):
         messages, peer = messages_to_answer(self, messages, sender), getattr(sender, "name", "")
         own = [n for n, message in enumerate(messages) if message.get("role") == "assistant" and not calls_in(message)]
         thread = self._threads.get(peer, {}) if own else {}  # a cleared history starts a new context
-        text = _as_text(messages[own[-1] + 1 :] if thread else messages, getattr(sender, "hosts_group", False))
+        unsent = messages[own[-1] + 1 :] if thread else messages
+        # A name before "yes" would make it a refusal, which is right for a member's model but not for the user.
+        is_reply = "task_id" in thread and len(unsent) == 1 and origin_of(unsent[0]).source != "model"
+        text = _as_text(unsent, getattr(sender, "hosts_group", False) and not is_reply)
+        self._threads[peer] = {"context_id": thread["context_id"]} if thread else {}  # if this fails, the task is over
         effect = effects.Effect("tool", self.name, {"name": self.name, "arguments": json.dumps({"message": text})})
         try:
             result = await effects.perform(effect, lambda: _bridge.as_async(lambda: self.__ask(text, thread)))
         except effects.Interrupted as error:
             return True, str(error)
-        self._threads[peer] = result.get("thread", thread)
+        self._threads[peer] = result.get("thread", self._threads[peer])
         reply_context(self).origin.source = "model"
         return True, result["content"]
 
