@@ -68,7 +68,7 @@ async def new_chat(front_end):
 
 async def say(front_end, chat, text):
     result = await front_end.result(chat.id, (await send(front_end, chat, text)).turn)
-    await front_end.give(chat.id, result)
+    await front_end.mark_question_seen(chat.id, result)
     return result
 
 
@@ -102,7 +102,7 @@ def test_temporal_gets_ids_only_and_every_stored_turn_is_run(cluster, server):
             return front_end.database.write(lambda db: db.execute(sa.text(f"ALTER TABLE turns {how}")).close())
 
         await change("ADD CONSTRAINT broken CHECK (changes IS NULL) NOT VALID")
-        server.model("bot", "CANARY retried")
+        server.model("bot", then="CANARY retried")  # a last reply is stored with the answer, or else asked again
         await send(front_end, chat, "CANARY once more")
         seen = ""
         while "IntegrityError" not in seen:
@@ -114,8 +114,9 @@ def test_temporal_gets_ids_only_and_every_stored_turn_is_run(cluster, server):
 
         # A new run of the workflow counts its attempts from one again. The front end's limits hold in the worker.
         server.model("bot", lambda request: gate.wait(60) and "CANARY late", then=Call("work", label="CANARY"))
+        asked = len(server.requests)
         await send(front_end, chat, "CANARY last")
-        await until(lambda: len(server.requests) == 5)
+        await until(lambda: len(server.requests) > asked)
         await handles[3].terminate()
         await client.start_workflow("tertulia.turn.1", args=[chat.id, 4], id=handles[3].id, task_queue=queue)
         assert (await front_end.result(chat.id, 4))["stop_reason"] == "budget"

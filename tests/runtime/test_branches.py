@@ -102,6 +102,22 @@ def test_a_failed_branch_keeps_the_others_results(url, server, call):
     assert "saw Graz" in server.prompt("plain") and "saw Wels" in server.prompt("plain")
 
 
+@pytest.mark.parametrize("result", ["", "Go"])
+def test_a_call_in_an_inner_chat_is_remembered_whatever_it_gave(server, result):
+    def notify(city: str) -> str:
+        return result
+
+    def script(request):
+        return Call("notify", city=request["messages"][1]["content"]) if len(request["messages"]) == 2 else Refuse(500)
+
+    config = server.model("bot", then=script, max_retries=0)
+    chat = Conversation(lambda: fanning_out(config, [notify], random.Random(1)), "sqlite:///store.db")
+    with pytest.raises(openai.APIError):
+        chat.ask("Go")
+    Conversation(lambda: team_with(server.model("plain", "Hi.")), "sqlite:///store.db", chat.id).ask("What ran?")
+    assert "The call notify(" in server.prompt("plain")
+
+
 def test_parallel_tools_that_change_state_and_the_team_replay_in_their_own_order(url, server):
     def team():
         async def mark(label: str, session: Session) -> str:

@@ -232,7 +232,7 @@ def test_a_team_rebuilt_from_the_log_equals_one_that_lived_on(size, turns):
         _bridge.run(history.restore(rebuilt := editors(size)))
         assert rebuilt.ask(text).transcript == living.ask(text).transcript
         assert known(rebuilt) == known(living)
-        log.append(json.dumps(entry := history.entry({})))
+        log.append(json.dumps(entry := history.entry({}, number + 1)))
         history.advance(entry, number + 1)
     if all(text == "hi" for text, _ in turns):
         assert "".join(log).count("<m0 1 of") == bool(turns)

@@ -301,6 +301,38 @@ def test_input_is_checked_before_it_is_stored_on_both_doors(site, server):
     assert len(ids) == 1 and "4111" not in json.dumps([request["messages"] for request in server.requests])
 
 
+def test_a_message_sent_again_is_known_as_it_was_sent(site, server):
+    api = site(lambda: team_with(server.model("bot"), book, check_input=lambda text: f"{text} at {time.time_ns()}"))
+    server.model("bot", Call("book"), "Done.")
+    chat, sends = api.new(), (("a", "Go"), ("a", "Go"), ("b", "yes"), ("b", "yes"), ("b", "no"))
+    replies = [api.post(f"{chat}/messages", json={"content": t}, headers={"Idempotency-Key": k}) for k, t in sends]
+    assert [reply.json().get("turn", reply.status_code) for reply in replies] == [1, 1, 2, 2, 422]
+
+
+def test_an_opening_that_could_not_be_checked_at_first_is_checked_in_every_replay(site, server):
+    def team(session: Session):
+        if session.user == "ana" and not failed:
+            raise ConnectionError(failed.append(True))
+        return team_with(server.model("bot"), book, check_input=(session.user == "ana" and hide) or None)
+
+    def hide(text):
+        return text.replace("4111", "****")
+
+    failed = []
+    api = site(team)
+    server.model("bot", Call("book"), "Done.")
+    api.say(chat := api.new(), "Card 4111")
+    assert api.say(chat, "yes").json()["text"] == "Done." and "4111" not in server.prompt("bot")
+
+
+def test_an_upload_is_announced_again_after_a_turn_that_was_forgotten(site, server):
+    api = site(lambda: team_with(server.model("bot", max_retries=0)))
+    server.model("bot", Refuse(500), "One.", "Two.")
+    api.put(f"{(chat := api.new())}/files/a.txt", content=b"hat")
+    assert [api.say(chat, "Read it").status_code for _ in range(3)] == [502, 200, 200]
+    assert server.prompt("bot").count("a.txt") == 1
+
+
 def test_a_cut_off_answer_says_so(server):
     def cut_off(request):
         chunk = {

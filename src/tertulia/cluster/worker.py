@@ -98,7 +98,7 @@ class TurnWorker:
                 debug_mode=True,  # only so that a pause of the whole process is not taken for a workflow's deadlock
             )
 
-        workers = [worker(queue, 4, workflow.Turn), worker(workflow.version_queue(queue, self._version), 1)]
+        workers = [worker(queue, 4, workflow.TurnWorkflow), worker(workflow.version_queue(queue, self._version), 1)]
         running = asyncio.gather(*(one.run() for one in workers))
         on_ready()
         either: list[asyncio.Future[Any]] = [running, asyncio.wrap_future(self._stop)]

@@ -20,7 +20,7 @@ def version_queue(queue: str, version: str) -> str:
 
 
 @workflow.defn(name=NAME, sandboxed=False)
-class Turn:
+class TurnWorkflow:
     @workflow.run
     async def run(self, conversation: str, turn: int) -> None:
         """Run the activity until the turn has ended. It gives a version if it leaves the turn to that one."""

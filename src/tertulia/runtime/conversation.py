@@ -2,10 +2,11 @@
 
 import math
 import os
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
 from tertulia import _bridge, events
@@ -14,7 +15,7 @@ from tertulia.messages import Json
 from tertulia.runtime import approvals, local_stores
 from tertulia.runtime.callers import Caller
 from tertulia.runtime.engine import Engine, this_process
-from tertulia.runtime.turn import Watcher
+from tertulia.runtime.turn import LocalCaller
 from tertulia.sandbox import attachments
 from tertulia.session import OPERATOR
 from tertulia.store.attempts import Attempt, Claim
@@ -231,15 +232,15 @@ class Conversation:
     def _make_engine(self, team: Factory) -> Engine:
         return Engine(team, self._store, workspaces=self._opened.workspaces)
 
-    def _watcher(self) -> Watcher:
-        return Watcher()
+    def _local_caller(self) -> LocalCaller:
+        return LocalCaller()
 
-    async def _attach(self, row: Row, files: Paths) -> Json:
-        """Gives what the turn must be told beside its message."""
+    async def _attach(self, row: Row, files: Paths) -> list[str]:
+        """Gives the names of any that the store will not tell the turn of."""
         with ExitStack() as stack:
             named = await _bridge.call(attachments.named, files)
             await self._files.upload(row, {name: stack.enter_context(path.open("rb")) for name, path in named.items()})
-        return {}
+        return []
 
     # The core
 
@@ -250,13 +251,13 @@ class Conversation:
         self, text: str, files: Paths, reply_to: int | None, show: Callable[[events.Event], object] | None = None
     ) -> TurnAnswer:
         async def accept(row: Row) -> Accepted:
-            content, caller = text, self._caller
+            message = Incoming(text, self._caller, reply_to)
             if self._engine.may_check_input:
-                (content,) = await self._engine.checked(row, self.user, caller, [text])
-                caller = {**caller, "checked": True}
+                (content,) = await self._engine.checked(row, self.user, self._caller, [text])
+                message = message._replace(content=content, is_checked=True)
             if files:
-                caller = caller | await self._attach(row, files)
-            return await self._inbox.accept(row, Incoming(content, caller, reply_to))
+                message = message._replace(attached=await self._attach(row, files))
+            return await self._inbox.accept(row, message)
 
         if not isinstance(text, str):
             raise ConfigError(f"A message must be text, not {type(text).__name__}.")
@@ -277,9 +278,9 @@ class Conversation:
         with self._alone():
             row = await self._store.find(self.id)
             if row.status == "running":
-                return await self._run(row.turn, self._watcher())
+                return await self._run(row.turn, self._local_caller())
             result = await self._store.result(self.id, row.turn) if row.status == "waiting" else None
-            return await self._given(result, self._watcher()) if result else None
+            return await self._given(result, self._local_caller()) if result else None
 
     async def _begin(
         self, accept: Callable[[Row], Awaitable[Accepted | None]], show: Callable[[events.Event], object] | None = None
@@ -289,13 +290,13 @@ class Conversation:
             if row.status == "running":
                 if not local_stores.has_ended(row.process):
                     raise Conflict(f"Process {row.process} is running a turn here. If it has died, call resume().")
-                await self._engine.play(self._claim(row.turn), self._watcher())  # its answer is in `messages`
+                await self._engine.play(self._claim(row.turn), self._local_caller())  # its answer is in `messages`
             accepted = await accept(row)
             if accepted is None or not accepted.is_new:
                 raise Conflict("The question has been answered meanwhile.")
-            watcher = self._watcher()
-            watcher.show = show
-            return await self._run(accepted.turn, watcher, accepted.attempt)
+            local = self._local_caller()
+            local.show = show
+            return await self._run(accepted.turn, local, accepted.attempt)
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -310,24 +311,26 @@ class Conversation:
     def _claim(self, turn: int) -> Claim:
         return Claim(self.id, turn, process=this_process())
 
-    async def _run(self, turn: int, watcher: Watcher, attempt: Attempt | None = None) -> TurnAnswer:
-        result = await self._engine.play(self._claim(turn), watcher, attempt)
+    async def _run(self, turn: int, local: LocalCaller, attempt: Attempt | None = None) -> TurnAnswer:
+        result = await self._engine.play(self._claim(turn), local, attempt)
         if result is None:
             raise Conflict("Another process has taken this turn over, or has deleted the conversation.")
-        answer = await self._given(result, watcher)
-        if watcher.error:
-            watcher.error.answer = answer  # type: ignore[attr-defined]
-            raise watcher.error
+        answer = await self._given(result, local)
+        if local.error:
+            local.error.answer = answer  # type: ignore[attr-defined]
+            raise local.error
         return answer
 
-    async def _given(self, result: Json, watcher: Watcher) -> TurnAnswer:
+    async def _given(self, result: Json, local: LocalCaller) -> TurnAnswer:
         if result["status"] == "waiting":
             await self._store.mark_given(self.id, result["turn"])
-        whole = watcher.answer or getattr(watcher.error, "answer", None) or Answer("", None, Ledger().report(), [], [])
+        whole = local.answer or getattr(local.error, "answer", None) or Answer("", None, Ledger().report(), [], [])
         told: Json = {
             name: result[name] for name in ("status", "turn", "text", "approval", "unfinished") if name in result
         }
-        fields: Json = vars(whole) | {"stop_reason": result.get("stop_reason")} | told
-        answer = TurnAnswer(**fields)
-        vars(answer)["_store"] = self._opened  # a temporary store must last as long as the answer's files are wanted
+        known: Json = {one.name: getattr(whole, one.name) for one in fields(Answer)}
+        known["stop_reason"] = result.get("stop_reason")
+        answer = TurnAnswer(**known | told)
+        if answer.files:  # a temporary store must last as long as they may be wanted
+            weakref.finalize(answer, id, self._opened)
         return answer

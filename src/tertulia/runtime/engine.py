@@ -23,11 +23,12 @@ from tertulia.runtime import state
 from tertulia.runtime.history import Histories, History
 from tertulia.runtime.journal import Diverged
 from tertulia.runtime.signals import Signals
-from tertulia.runtime.turn import Turn, Watcher
+from tertulia.runtime.turn import LocalCaller, Turn
 from tertulia.sandbox.folders import forced_work_dir
 from tertulia.session import OPERATOR, SHARED, Session
 from tertulia.store import attempts, user_state
-from tertulia.store.attempts import Attempt, Claim, Ending, Lost, Superseded
+from tertulia.store.attempts import Attempt, Claim, Lost, Superseded
+from tertulia.store.batches import Ending
 from tertulia.store.conversations import Conversations
 from tertulia.store.rows import Row
 from tertulia.store.shelf import StoredShelf
@@ -169,14 +170,14 @@ class Engine:
 
         return await _bridge.a_run(run())
 
-    async def play(self, claim: Claim, watcher: Watcher | None = None, taken: Attempt | None = None) -> Json | None:
+    async def play(self, claim: Claim, local: LocalCaller | None = None, taken: Attempt | None = None) -> Json | None:
         """For the core: run a turn in the caller's style. Gives its result, or None if it is no longer ours."""
         started, result = time.monotonic(), None
         with suppress(Superseded):
             while result is None:
                 attempt, taken = taken or await attempts.take(self.store.database, claim), None
                 try:
-                    result = await self._attempt(attempt, watcher)
+                    result = await self._attempt(attempt, local)
                 except Lost as lost:
                     raise lost.__cause__ or Superseded from None
                 finally:
@@ -185,19 +186,19 @@ class Engine:
                 observer(result, time.monotonic() - started)
         return result
 
-    async def _attempt(self, attempt: Attempt, watcher: Watcher | None) -> Json | None:
+    async def _attempt(self, attempt: Attempt, local: LocalCaller | None) -> Json | None:
         """None if the turn was reopened, and needs another attempt."""
         publish = None
         if self.signals:
             publish = self.signals.publisher(attempt.conversation)
             attempt.on_stored = lambda events: publish({"type": "stored", "events": events})
         async with self.workspaces.lend(attempt) as workspace:
-            turn = Turn(attempt, self.store.database, workspace, watcher)
+            turn = Turn(attempt, self.store.database, workspace, local)
             try:
                 ending, history = await self._ending(turn, attempt, workspace, publish)
             except Diverged:
                 self.discard_team()
-                await turn.reopen()
+                await turn.since_checkpoint().reopen()
                 return None
         await attempt.finish(ending)
         if history and ending.changes and turn.can_advance:

@@ -1,7 +1,7 @@
 """A conversation's log, folded into what its agents know. The log belongs to the conversation, not to a team.
 
 Each entry holds what one turn changed: `parts` and `messages` as `snapshot` writes them, the `cast` if that changed, a
-patch to the session's `state`, and a `seed` of messages that the agents have yet to be given.
+patch to the session's `state`, the `turn` of its message, and a `seed` of messages that the agents have yet to hear.
 """
 
 import threading
@@ -11,7 +11,7 @@ from dataclasses import asdict
 from operator import attrgetter
 from typing import Any
 
-from tertulia.messages import Json, Message, Origin, origin_of, plain, text_of
+from tertulia.messages import Json, Message, Origin, origin_of, plain
 from tertulia.runtime import cast, state
 from tertulia.runtime.cast import Cast
 from tertulia.teams import snapshot
@@ -56,6 +56,7 @@ class History:
 
     def __init__(self, entries: Iterable[Json], turn: int) -> None:
         self.turn = turn  # the last that it covers
+        self.last_heard = 0  # the last whose message the agents remember
         self.state: Json = {}
         self.size = 0  # roughly, in bytes
         self._parts: dict[Part, Any] = {}
@@ -78,6 +79,7 @@ class History:
         elif "parts" in entry and not self._cast.names:
             self._cast = Cast.guessed(list(self._parts))
         state.apply(entry.get("state"), self.state)
+        self.last_heard = entry.get("turn", self.last_heard)
         self._seed = [*(() if "parts" in entry else self._seed), *entry.get("seed", ())]
 
     async def restore(self, team: Team) -> LiveTeam:
@@ -102,11 +104,9 @@ class History:
         messages: list[Json] = lead.groupchat.messages if lead.hosts_group else lead.chat_messages[self._team.user]
         return messages
 
-    def said_in_this_turn(self) -> str:
-        """All that the lead has heard since `restore`, what is known of unanswered calls included."""
-        added = self.main_chat()[self._main_length :]
-        texts = [text_of(message) for message in added]
-        return "\n".join([*texts, *(outcome for message in added for outcome in origin_of(message).outcomes or ())])
+    def said_in_this_turn(self) -> list[Json]:
+        """All that the lead has heard since `restore`."""
+        return self.main_chat()[self._main_length :]
 
     def abandon_code(self) -> None:
         """Code that was proposed in a turn which was cut short must not run in a later one."""
@@ -114,14 +114,14 @@ class History:
             for message in messages[self._lengths.get(part, 0) :] if part[0] == "history" else ():
                 origin_of(message).code_ran = True
 
-    def entry(self, state_now: Json) -> Json:
-        """The log's entry for all that has changed since `restore`."""
+    def entry(self, state_now: Json, turn: int) -> Json:
+        """The log's entry for all that has changed since `restore`. `turn` is that of the message."""
         live = dict(self._live.parts())
         gone = {part: snapshot.emptied(part) for part in self._parts if part not in live and self._live.has(part)}
         origins = self._stored.changed_origins()
         changes = (self._change(part, value, origins) for part, value in (live | gone).items())
         self._changes = list(filter(None, changes))
-        entry = snapshot.encoded(self._changes)
+        entry = snapshot.encoded(self._changes) | {"turn": turn}
         if self._new_cast != self._cast:
             entry["cast"] = asdict(self._new_cast)
         if patch := state.patch(self.state, state_now):

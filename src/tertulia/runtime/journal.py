@@ -70,7 +70,7 @@ class Journal:
         self._attempt, self._around, self._leaving, self._at_keyboard = attempt, around, leaving, at_keyboard
         self.record = Record(attempt.entries, {agent.name for agent in around.team.labels})
         self.on_begin: Callable[[effects.Effect], object] = lambda effect: None
-        self.met: list[Json] = []  # each effect of this run, replayed or real
+        self.effects_seen: list[Json] = []  # each effect of this run, replayed or real
         self.question: Json | None = None  # the entry of the first that a person must answer
         self.is_live = not self.record  # whether the replay is over
         self.ended_by: BaseException | None = None  # raised by any further effect; branches can swallow the first
@@ -86,7 +86,7 @@ class Journal:
         entry = self._describe(effect)
         known = await self._find(entry) if self.record else None
         if known and (is_finished(known) or not effect.idempotent):
-            self.met.append(entry | known | {"kind": effect.kind})
+            self.effects_seen.append(entry | known | {"kind": effect.kind})
             return self._replay(known)
         self._check_may_begin(effect, entry, is_new=known is None)
         entry["key"] = known["key"] if known else ".".join(map(str, entry["order"]))
@@ -128,7 +128,12 @@ class Journal:
         if self._attempt.cancelled:
             raise self._end(Stopped())
         is_a_step = matters(entry) or effect.purpose == "reply"
-        if is_new and is_a_step and not entry["in_branch"] and any(not e.get("in_branch") for e in self.record.owed()):
+        if (
+            is_new
+            and is_a_step
+            and not entry["in_branch"]
+            and any(not e.get("in_branch") for e in self.record.not_yet_replayed())
+        ):
             raise self._end(Diverged())
         if self._leaving.is_set() and not self._running and effect.kind != "input":
             raise self._end(Lost())  # between two steps, another process can take over cleanly
@@ -148,8 +153,12 @@ class Journal:
             self._held_up.add(outer["key"])
         self.question = self.question or entry
         seen = -1
-        while entry["in_branch"] and _bridge.is_async() and (seen != len(self.met) or self._running - self._held_up):
-            seen = len(self.met)
+        while (
+            entry["in_branch"]
+            and _bridge.is_async()
+            and (seen != len(self.effects_seen) or self._running - self._held_up)
+        ):
+            seen = len(self.effects_seen)
             await asyncio.sleep(_SETTLE)
         raise self._end(Waiting())
 
@@ -164,7 +173,7 @@ class Journal:
             await self._store()
             if attempt.cancelled:
                 raise self._end(Stopped())
-        self.met.append(entry)
+        self.effects_seen.append(entry)
 
     async def _perform(self, effect: effects.Effect, work: effects.Work[Any], entry: Json) -> Any:
         """A model's result is stored with the next write, which comes before anything else happens."""
@@ -273,5 +282,7 @@ class Journal:
 
     def errors_to_repeat(self) -> tuple[str, ...]:
         """The keys of the errors that nothing made up for, as the next entry of a config list does."""
-        answered = {(entry.get("agent"), entry.get("gist")) for entry in self.met if "result" in entry}
-        return tuple(e["key"] for e in self.met if "error" in e and (e.get("agent"), e.get("gist")) not in answered)
+        answered = {(entry.get("agent"), entry.get("gist")) for entry in self.effects_seen if "result" in entry}
+        return tuple(
+            e["key"] for e in self.effects_seen if "error" in e and (e.get("agent"), e.get("gist")) not in answered
+        )

@@ -1,9 +1,11 @@
 """Telling the agents, in words, what ran when their own messages do not show it."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable
 
 from tertulia.agents.tool_replies import UNKNOWN, is_yes
-from tertulia.messages import Json, calls_in, origin_of
+from tertulia.messages import Json, calls_in, origin_of, text_of
 
 _UNSURE = "was interrupted, and may or may not have taken effect. Check before trying it again."
 
@@ -14,10 +16,32 @@ def outcome_of(entry: Json) -> str | None:
     return str(result.get("content", result.get("output", result))) if isinstance(result, dict) else None
 
 
-def is_shown(entry: Json, said: str) -> bool:
-    """Whether the messages tell of this run already."""
-    outcome = outcome_of(entry)
-    return (entry["kind"] == "tool" and UNKNOWN in said) if outcome is None else outcome in said
+def not_shown(runs: Iterable[Json], messages: list[Json]) -> list[Json]:
+    """Those of these tool and code entries whose outcome the messages do not hold."""
+    answered, unanswered = Counter[object](), list[object]()
+    for message in messages:
+        origin, calls = origin_of(message), [_identity(call) for call in calls_in(message)]
+        if origin.outcomes:
+            answered.update(calls)
+        elif origin.source == "tool":
+            answered.update(unanswered)
+        unanswered = [] if origin.outcomes or origin.source == "tool" else calls or unanswered
+    outputs = [text_of(message) for message in messages if origin_of(message).source == "code"]
+    left = []
+    for entry in runs:
+        outcome = outcome_of(entry)
+        if entry["kind"] != "code":
+            answered[call := _identity(entry.get("request", {}))] -= 1
+            left += [entry] if answered[call] < 0 else []
+        elif outcome is not None and (shown := next((text for text in outputs if outcome in text), None)):
+            outputs.remove(shown)
+        else:
+            left.append(entry)
+    return left
+
+
+def _identity(call: Json) -> object:
+    return call.get("name"), str(call.get("arguments", ""))
 
 
 def of(entries: Iterable[Json]) -> str:
@@ -41,7 +65,10 @@ def _line(entry: Json) -> str:
     elif entry["kind"] == "code":
         what = f"The code {' '.join(repr(code) for _, code in request.get('blocks', ()))}"
     outcome = outcome_of(entry)
-    return f"{what} {_UNSURE}" if outcome is None else f"{what} ran, and gave: {outcome}"
+    # Quoted, so that no fence in a result is taken for code to run.
+    return (
+        f"{what} {_UNSURE}" if outcome is None else f"{what} ran, and gave: {json.dumps(outcome, ensure_ascii=False)}"
+    )
 
 
 def of_late(results: list[Json], messages: list[Json]) -> str:

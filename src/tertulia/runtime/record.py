@@ -2,6 +2,29 @@
 
 An effect is known by what it asks, not by when it asks. So branches may overlap differently in each run, and a
 deployment may reword prompts and tools or rename agents.
+
+An entry is a dict with these fields.
+
+Which entry it is:
+    key         Its name in the store: unique, and with no other meaning.
+    turn, order The turn that made it, and when it finished among the others: [turn, attempt, number].
+What was asked, by which an effect finds it:
+    kind, agent, purpose, model, idempotent     As in the `Effect`.
+    request     Of anything but a model call, whose request is too long to keep.
+    gist        A digest of what a redeploy leaves alone: the request or, for a model, only its last message.
+    exact       For a model, a digest that also covers the system message, and so tells parallel branches apart.
+Where it was asked:
+    place       `Effect.key`, its position in the program. That can vary where branches overlap, so it only breaks ties.
+    in_branch   Whether other effects could overlap it.
+    scope       The `inside` of the tool in which it ran, or "". It answers only effects of the same scope.
+    inside      Of a tool or code run: the scope of the effects within it.
+How it went:
+    result or error             Neither if it only began.
+    state, user_state, changes  What a tool changed in the session and in the team.
+    calls, files                What was spent and made within a tool.
+Marks:
+    is_spare    Kept from before the turn was reopened. It answers the same call again, but need not come up.
+    by_place    Migrated from version 1, and known only by its place.
 """
 
 from collections.abc import Collection, Hashable
@@ -99,7 +122,7 @@ class Record:
         )
         return self._unused.remove(following) if is_same_step else None
 
-    def owed(self) -> list[Json]:
+    def not_yet_replayed(self) -> list[Json]:
         """What matters and has not come up yet."""
         return [entry for entry in self._unused if matters(entry) and not entry.get("is_spare")]
 

@@ -114,8 +114,9 @@ class Service:
 
     async def send(self, conversation: Row, message: Incoming) -> Accepted:
         self._refuse_if_closing()
-        texts, caller = await self._checked(conversation, conversation.owner, message.caller, [message.content])
-        return await self._start(self.inbox.accept(conversation, message._replace(content=texts[0], caller=caller)))
+        (text,), is_checked = await self._checked(conversation, conversation.owner, message.caller, [message.content])
+        checked = message._replace(content=text, as_sent=message.content, is_checked=is_checked)
+        return await self._start(self.inbox.accept(conversation, checked))
 
     async def send_exchange(
         self,
@@ -129,7 +130,7 @@ class Service:
         self._refuse_if_closing()
         earlier = [dict(said) for said in exchange.earlier]
         theirs = [said for said in earlier if said["role"] == "user"]
-        texts, caller = await self._checked(
+        texts, is_checked = await self._checked(
             None, owner, message.caller, [*(s["content"] for s in theirs), message.content]
         )
         for said, text in zip(theirs, texts, strict=False):
@@ -142,21 +143,21 @@ class Service:
             if versions := [*earlier_uploads, *uploads] if is_new else uploads:
                 self.files.keep_uploads(versions, db, row)
 
-        checked = message._replace(content=content, caller=caller)
+        checked = message._replace(content=content, is_checked=is_checked)
         return await self._start(self.inbox.accept_exchange(owner, exchange._replace(earlier=earlier), checked, attach))
 
-    async def _checked(self, conversation: Row, owner: str, caller: Json, texts: list[str]) -> tuple[list[str], Json]:
+    async def _checked(self, conversation: Row, owner: str, caller: Json, texts: list[str]) -> tuple[list[str], bool]:
         if not self.engine.may_check_input:
-            return texts, caller
+            return texts, False
         try:
-            return await self.engine.checked(conversation, owner, caller, texts), {**caller, "checked": True}
+            return await self.engine.checked(conversation, owner, caller, texts), True
         except Refused as refusal:
             raise Invalid(str(refusal)) from None
         except Exception as error:
             if is_outage(error):
                 raise
             if not self.engine.checks_input:  # the team cannot be built, which its turn will tell the operator
-                return texts, caller
+                return texts, False
             logger.error("A message could not be checked.\n%s", traceback_of(error, None)["text"])
             raise Refusal("The message could not be checked, so it was not taken. The operator can see why.") from None
 
@@ -205,7 +206,7 @@ class Service:
                     raise Closing
                 await listener.next()
 
-    async def give(self, conversation: str, result: Json) -> None:
+    async def mark_question_seen(self, conversation: str, result: Json) -> None:
         """Call it before a result goes to the conversation's owner: only then may they answer its question."""
         if result.get("status") == "waiting":
             await self._patiently(partial(self.store.mark_given, conversation, result["turn"]))
@@ -268,7 +269,7 @@ class Service:
             if event["type"] in ENDINGS:
                 ended = event["turn"]
                 if is_owner:
-                    await self.give(conversation, event)
+                    await self.mark_question_seen(conversation, event)
             yield id, event if inner else for_a_user(event)
 
     async def _every_event(

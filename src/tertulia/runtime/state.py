@@ -12,7 +12,7 @@ from tertulia.errors import ConfigError
 from tertulia.messages import Json, plain
 from tertulia.session import Session
 from tertulia.store import user_state
-from tertulia.store.attempts import Step
+from tertulia.store.batches import Step
 
 
 def patch(before: Json, after: Json) -> Json | None:

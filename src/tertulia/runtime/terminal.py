@@ -11,7 +11,7 @@ from tertulia.messages import Json
 from tertulia.runtime import local_stores
 from tertulia.runtime.conversation import Conversation, Paths
 from tertulia.runtime.engine import Engine
-from tertulia.runtime.turn import Watcher
+from tertulia.runtime.turn import LocalCaller
 from tertulia.session import Session
 from tertulia.store.attempts import Attempt
 from tertulia.store.conversations import Conversations, Filter
@@ -71,11 +71,11 @@ class Terminal(Conversation):
     def _make_engine(self, team: loading.Factory) -> Engine:
         return _OwnersEngine(team, self._store, workspaces=self._opened.workspaces)
 
-    def _watcher(self) -> Watcher:
-        return Watcher(budget=self.budget, at_keyboard=True)
+    def _local_caller(self) -> LocalCaller:
+        return LocalCaller(budget=self.budget, at_keyboard=True)
 
-    async def _attach(self, row: Row, files: Paths) -> Json:
-        return {"attached": attachments.copy_in(files, self.team.agents)}
+    async def _attach(self, row: Row, files: Paths) -> list[str]:
+        return attachments.copy_in(files, self.team.agents)
 
 
 def find(store: str | None, start_of_id: str | None) -> tuple[str, Json]:

@@ -4,27 +4,29 @@ import asyncio
 import logging
 import math
 import threading
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from tertulia import _bridge, effects, events
 from tertulia.agents.budget import Budget, BudgetSpent, Meter
-from tertulia.agents.tool_replies import is_yes
 from tertulia.errors import Refused
-from tertulia.messages import Json, plain
+from tertulia.messages import Json
 from tertulia.models import deadline
 from tertulia.models.failures import is_model_failure
-from tertulia.runtime import cast, recap, state
+from tertulia.runtime import cast, recap
+from tertulia.runtime.checkpoint import SinceCheckpoint
+from tertulia.runtime.clock import time_limit
 from tertulia.runtime.history import History
 from tertulia.runtime.journal import Diverged, Journal, Stopped, Surroundings, Waiting
 from tertulia.runtime.log import Log, traceback_of
-from tertulia.runtime.record import ACTS, Record, matters
+from tertulia.runtime.record import ACTS, matters
 from tertulia.runtime.state import StateWatcher
 from tertulia.session import Session
-from tertulia.store.attempts import Attempt, Ending, Lost
+from tertulia.store.attempts import Attempt, Lost
+from tertulia.store.batches import Ending
 from tertulia.store.database import Database
 from tertulia.store.workspaces import Workspace
 from tertulia.teams.answer import Answer
@@ -36,7 +38,7 @@ _SEE = "The operator can see why."
 
 
 @dataclass
-class Watcher:
+class LocalCaller:
     """A caller in this process who runs a turn for its own sake. Interrupting it stops the turn."""
 
     show: Callable[[events.Event], object] | None = None  # is given the events that the user may see
@@ -49,8 +51,8 @@ class Watcher:
 class Turn:
     """`prepare`, then `play` or, if that cannot be, `failed`. Either gives the ending to store."""
 
-    def __init__(self, attempt: Attempt, database: Database, workspace: Workspace, watcher: Watcher | None) -> None:
-        self._attempt, self._database, self._workspace, self._watcher = attempt, database, workspace, watcher
+    def __init__(self, attempt: Attempt, database: Database, workspace: Workspace, local: LocalCaller | None) -> None:
+        self._attempt, self._database, self._workspace, self._local = attempt, database, workspace, local
         self._team: Team | None = None
         self._is_prepared = False
         self.can_advance = False  # whether the history is fit to be used again
@@ -65,17 +67,17 @@ class Turn:
 
     async def play(self, leaving: threading.Event, publish: Callable[[Json], object] | None) -> Ending:
         """Raises `Diverged` if the turn must be reopened."""
-        attempt, team, watcher = self._attempt, self._team, self._watcher or Watcher()
+        attempt, team, local = self._attempt, self._team, self._local or LocalCaller()
         assert team is not None
         around = Surroundings(self._live, self._state, self._workspace)
-        journal = self._journal = Journal(attempt, around, leaving, watcher.at_keyboard)
-        log = self._log = Log(attempt, team, journal, publish, watcher.show)
+        journal = self._journal = Journal(attempt, around, leaving, local.at_keyboard)
+        log = self._log = Log(attempt, team, journal, publish, local.show)
         self._is_prepared = True
         clock = None
         try:
             with self._attached():
                 async with self._time_limit() as clock:
-                    talk = partial(self._answer, team, log.show if publish or watcher.show else None, watcher.budget)
+                    talk = partial(self._answer, team, log.show if publish or local.show else None, local.budget)
                     answer = await (_bridge.as_async(talk) if _needs_a_loop(team) else talk())
         except BaseException as error:  # even a team's sys.exit() ends its turn, not the server
             return await self._interrupted(error, is_late=bool(clock and clock.expired()))
@@ -98,15 +100,17 @@ class Turn:
 
     def _time_limit(self) -> AbstractAsyncContextManager[asyncio.Timeout | None]:
         seconds = self._attempt.limits.seconds
-        return _timeout(seconds, self._database) if _bridge.is_async() and seconds < math.inf else nullcontext()
+        return time_limit(seconds, self._database) if _bridge.is_async() and seconds < math.inf else nullcontext()
 
     async def _answer(self, team: Team, show: Any, budget: Budget | None) -> Answer:
         attempt, journal = self._attempt, self._journal
         journal.main_task = asyncio.current_task() if _bridge.is_async() else None
-        attached = [name for name, turn in self._workspace.manifest.uploads.items() if turn == attempt.opened]
-        attached += attempt.caller.get("attached", ())
+        unheard = range(self._history.last_heard + 1, attempt.opened + 1)  # a failed turn may have been forgotten
+        files = self._workspace.manifest
+        attached = [name for name, turn in files.uploads.items() if turn in unheard and name not in files.withdrawn]
+        attached += attempt.intake.get("attached", ())
         try:
-            text = attempt.opening if attempt.caller.get("checked") else await team.checked_input(attempt.opening)
+            text = attempt.opening if attempt.intake.get("is_checked") else await team.checked_input(attempt.opening)
             answer = await team.take_turn(text, attached=attached, show=show, budget=budget)
         except Refused as refusal:
             return Answer(str(refusal), "refused", Ledger().report(), [], [])
@@ -136,8 +140,8 @@ class Turn:
         if isinstance(reason, asyncio.CancelledError | KeyboardInterrupt):
             if isinstance(reason, asyncio.CancelledError) and not _is_being_cancelled():
                 return self.failed(RuntimeError("The team's own code raised CancelledError."))
-            if self._watcher:
-                self._watcher.error = reason
+            if self._local:
+                self._local.error = reason
             elif not await self._is_cancelled():
                 raise reason  # the process is stopping, and the turn will be resumed
         elif not isinstance(reason, Stopped | Diverged):
@@ -152,7 +156,9 @@ class Turn:
 
     async def _done(self, answer: Answer, limit: BaseException | None = None) -> Ending:
         attempt, is_cut_short = self._attempt, answer.stop_reason in ("budget", "cancelled")
-        if self._journal.record.owed() and not is_cut_short:  # else what came later, such as a reply, would be dropped
+        if (
+            self._journal.record.not_yet_replayed() and not is_cut_short
+        ):  # else what came later, such as a reply, would be dropped
             raise Diverged
         await self._workspace.save()
         result: Json = {"status": "done", "turn": attempt.turn, "text": answer.text, "stop_reason": answer.stop_reason}
@@ -167,11 +173,11 @@ class Turn:
         if is_cut_short:
             changes = self._changes_so_far()
         else:
-            changes, self.can_advance = self._history.entry(self._state.state), True
+            changes, self.can_advance = self._history.entry(self._state.state, self._attempt.opened), True
         for step in self._state.storing():
-            attempt.carry(step)
-        if self._watcher:
-            self._watcher.answer = answer
+            attempt.add_write(step)
+        if self._local:
+            self._local.answer = answer
         return Ending(result, changes)
 
     async def _waiting(self, answer: Answer) -> Ending:
@@ -187,85 +193,53 @@ class Turn:
             except Refused as refusal:
                 result["text"] = str(refusal)
         result |= self._log.result_fields(result, None)
-        if self._watcher:
-            self._watcher.answer = answer
+        if self._local:
+            self._local.answer = answer
         return Ending(result, self._changes_so_far(), {"key": entry["key"], "entry": entry, "about": about, "by": role})
 
     def failed(self, error: BaseException) -> Ending:
         attempt, is_model = self._attempt, is_model_failure(error)
         attempt.log("traceback", traceback_of(error, self._team))
-        if self._watcher:
-            self._watcher.error = error
+        if self._local:
+            self._local.error = error
         else:
             logger.warning("Turn %d of %s failed with %s.", attempt.turn, attempt.conversation, type(error).__name__)
         result: Json = {"status": "failed", "turn": attempt.turn, "cause": "model" if is_model else "team"}
         result["detail"] = _why_no_reply(error) if is_model else f"The team failed with {type(error).__name__}. {_SEE}"
         if not self._is_prepared:
-            return Ending(result, self._changes_from_record())
+            return Ending(result, self.since_checkpoint().log_entry())
         so_far = getattr(error, "answer", None)
         if isinstance(so_far, Answer):
             result |= {"text": so_far.text, "files": self._workspace.results_among(so_far.files)}
         result |= self._log.result_fields(result, error, self._runs())
         # The agents forget a turn in which nothing happened that matters, so that its message can be sent again.
         changes = None
-        if any(map(matters, [*self._journal.met, *self._journal.record.entries])):
+        if any(map(matters, [*self._journal.effects_seen, *self._journal.record.entries])):
             with suppress(Exception):  # the fault may be in an agent's own `snapshot_state`
                 changes = self._changes_so_far()
-            changes = changes or self._changes_from_record()
+            changes = changes or self.since_checkpoint().log_entry()
         return Ending(result, changes, to_repeat=self._journal.errors_to_repeat())
 
     def _runs(self) -> list[Json]:
         return [
-            entry for entry in self._journal.met if entry["kind"] in ACTS and matters(entry) and "error" not in entry
+            entry
+            for entry in self._journal.effects_seen
+            if entry["kind"] in ACTS and matters(entry) and "error" not in entry
         ]
 
     def _changes_so_far(self) -> Json | None:
         """The log's entry for a turn that did not reach its end. What ran and is in no message is put into words."""
-        if self._journal.record.owed():
-            return self._changes_from_record()
+        if self._journal.record.not_yet_replayed():
+            return self.since_checkpoint().log_entry()
         self._history.abandon_code()
         self._state.look()
-        changes, said = self._history.entry(self._state.state), self._history.said_in_this_turn()
-        if words := recap.of(entry for entry in self._runs() if not recap.is_shown(entry, said)):
+        changes, said = self._history.entry(self._state.state, self._attempt.opened), self._history.said_in_this_turn()
+        if words := recap.of(recap.not_shown(self._runs(), said)):
             changes["seed"] = [{"role": "user", "content": words}]
         return changes
 
-    # When the record cannot be replayed, the conversation goes on from its checkpoint: the last turn that waited or
-    # failed. What has happened since is put into words.
-
-    def _since_checkpoint(self) -> tuple[list[Json], str, Json]:
-        """Every entry that matters, words for those that the checkpoint lacks, and their patch to the state."""
-        attempt = self._attempt
-        entries = {entry["key"]: entry for entry in Record(attempt.entries).entries}
-        if self._is_prepared:
-            entries |= {entry["key"]: entry for entry in self._journal.met}
-        in_order = sorted(entries.values(), key=lambda entry: entry["order"])
-        last = attempt.checkpoint.number if attempt.checkpoint else -1
-        # An answer's entry has the number of the turn that asked.
-        later = [entry for entry in in_order if entry["turn"] + (entry["kind"] == "input") > last]
-        words = recap.of(entry for entry in later if matters(entry) and not entry.get("is_spare"))
-        text = "\n\n".join(filter(None, [None if attempt.checkpoint else attempt.opening, words])) if words else ""
-        return list(filter(matters, in_order)), text, state.combined(entry.get("state") for entry in later)
-
-    def _changes_from_record(self) -> Json | None:
-        _, text, patch = self._since_checkpoint()
-        changes: Json = plain(self._attempt.checkpoint.changes) if self._attempt.checkpoint else {}
-        if text:
-            changes["seed"] = [*changes.get("seed", ()), {"role": "user", "content": text}]
-            changes["state"] = state.combined([changes.get("state"), patch])
-        return changes or None
-
-    async def reopen(self) -> None:
-        """Begin the turn anew for a team that takes another path. What ran still answers the same call."""
-        attempt = self._attempt
-        happened, text, patch = self._since_checkpoint()
-        usable = [entry for entry in happened if entry["kind"] != "input" or _approves(entry)]
-        spent = ("state", "user_state", "changes")
-        entries = {e["key"]: {k: v for k, v in e.items() if k not in spent} | {"is_spare": True} for e in usable}
-        logged = [event for event in attempt.logged if event["type"] in ("tool", "code")]
-        entries["reopened"] = {"kind": "reopened", "order": [0], "turn": attempt.turn, "state": patch, "logged": logged}
-        notice = "The team has taken another path than the one on record, so it goes on from the messages so far."
-        await attempt.reopen(text or ("Go on." if attempt.checkpoint else attempt.opening), entries, notice)
+    def since_checkpoint(self) -> SinceCheckpoint:
+        return SinceCheckpoint(self._attempt, self._journal.effects_seen if self._is_prepared else ())
 
 
 def _needs_a_loop(team: Team) -> bool:
@@ -292,33 +266,6 @@ def _why_no_reply(error: BaseException) -> str:
     return "The model did not answer: it could not be reached, or broke off. Try again shortly."
 
 
-def _approves(entry: Json) -> bool:
-    return bool(entry["request"].get("approval")) and is_yes(entry["result"])
-
-
 def _is_being_cancelled() -> bool:
     task = asyncio.current_task() if _bridge.is_async() else None
     return bool(task.cancelling()) if task else _bridge.cancelled()
-
-
-@asynccontextmanager
-async def _timeout(seconds: float, database: Database) -> AsyncIterator[asyncio.Timeout]:
-    """A time limit whose clock stands still while the store is away."""
-    loop = asyncio.get_running_loop()
-    end = loop.time() + seconds - database.seconds_away
-
-    timer: asyncio.TimerHandle
-
-    def look() -> None:
-        nonlocal timer
-        if (left := end + database.seconds_away - loop.time()) > 0 or database.is_away:
-            timer = loop.call_later(max(left, min(seconds, 1) if database.is_away else 0), look)
-        else:
-            clock.reschedule(loop.time())
-
-    async with asyncio.timeout(None) as clock:
-        timer = loop.call_later(seconds, look)
-        try:
-            yield clock
-        finally:
-            timer.cancel()

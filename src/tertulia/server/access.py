@@ -92,9 +92,10 @@ async def _view(request: Request) -> View:
 Serving = Annotated[Service, Depends(_service)]
 Calling = Annotated[Caller, Depends(_caller)]
 Viewing = Annotated[View, Depends(_view)]
-Theirs = Annotated[Any, Depends(_conversation)]
+Readable = Annotated[Any, Depends(_conversation)]
 """A conversation that the caller may read: their own or, for an operator, anybody's."""
-Own = Annotated[Any, Depends(_own_conversation)]
+Owned = Annotated[Any, Depends(_own_conversation)]
 RetryKey = Annotated[
     str | None, Header(alias="Idempotency-Key", description="Sending it again gives the first request's result.")
 ]
+Theirs = Readable

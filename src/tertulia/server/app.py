@@ -19,7 +19,7 @@ from tertulia.server import approvals, conversations, files, operator, overview,
 from tertulia.server.access import Authenticate, signing_in
 from tertulia.server.keys import Keys
 from tertulia.server.protocols import completions, routes
-from tertulia.server.shapes import OpenAIProblem, Problem, Reply, problems
+from tertulia.server.shapes import JsonResponse, OpenAIProblem, Problem, problems
 from tertulia.store.database import DEFAULT_URL
 from tertulia.store.limits import Limits
 from tertulia.store.refusals import Conflict, Forbidden, Invalid, Missing, OverLimit, Refusal, TooLarge
@@ -105,11 +105,11 @@ def app_for(service: Service, sign_in: Authenticate | Keys, show_costs: bool = T
     app.mount("/static", StaticFiles(directory=pages.WEB, check_dir=False))
     for kind in (Refusal, HTTPException, RequestValidationError, sa.exc.OperationalError):
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(_Door, limits=service.limits, metrics=app.state.metrics)
+    app.add_middleware(_RequestGuard, limits=service.limits, metrics=app.state.metrics)
     return app
 
 
-async def _explain(request: Request, error: Exception) -> Reply:
+async def _explain(request: Request, error: Exception) -> JsonResponse:
     headers: Mapping[str, str] | None = None
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
@@ -125,10 +125,10 @@ async def _explain(request: Request, error: Exception) -> Reply:
     else:
         status, detail = 503, "The store cannot be reached. Try again shortly."
     is_openai = request.url.path.endswith(("/v1/models", "/v1/chat/completions"))
-    return Reply(completions.error_body(detail, status) if is_openai else {"detail": detail}, status, headers)
+    return JsonResponse(completions.error_body(detail, status) if is_openai else {"detail": detail}, status, headers)
 
 
-class _Door:
+class _RequestGuard:
     """Refuses a body that is too large, before reading it if it says so, and guards each response."""
 
     def __init__(self, app: ASGIApp, limits: Limits, metrics: overview.Metrics) -> None:

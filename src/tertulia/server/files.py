@@ -8,8 +8,8 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from tertulia.server.access import Own, Serving, Theirs
-from tertulia.server.shapes import LARGEST, File, FileList, Reply
+from tertulia.server.access import Owned, Readable, Serving
+from tertulia.server.shapes import LARGEST, File, FileList, JsonResponse
 from tertulia.store.refusals import Busy
 
 router = APIRouter(prefix="/conversations/{id}/files", tags=["Files"])
@@ -20,13 +20,13 @@ _AsOf = Annotated[int | None, Query(ge=0, le=LARGEST, description="As it was whe
 
 
 @router.get("", response_model=FileList)
-async def list_files(conversation: Theirs, service: Serving, turn: _AsOf = None) -> Reply:
+async def list_files(conversation: Readable, service: Serving, turn: _AsOf = None) -> JsonResponse:
     """The files that the user has uploaded and generated code has made."""
-    return Reply({"files": await service.files.listing(conversation, turn)})
+    return JsonResponse({"files": await service.files.listing(conversation, turn)})
 
 
 @router.get("/{path:path}", response_class=Response)
-async def download(conversation: Theirs, path: str, service: Serving, turn: _AsOf = None) -> StreamingResponse:
+async def download(conversation: Readable, path: str, service: Serving, turn: _AsOf = None) -> StreamingResponse:
     """One file, as an attachment. Only plain pictures keep their type, so that no browser runs one."""
     pieces = await service.files.read(conversation, path, turn)
     picture = _PICTURES.get(os.path.splitext(path)[1].lower())
@@ -38,7 +38,7 @@ async def download(conversation: Theirs, path: str, service: Serving, turn: _AsO
 
 
 @router.put("/{path:path}", response_model=File, openapi_extra=_BYTES)
-async def upload(request: Request, conversation: Own, path: str, service: Serving) -> Reply:
+async def upload(request: Request, conversation: Owned, path: str, service: Serving) -> JsonResponse:
     """Attach a file, as the body's bytes. The agents are told of it with the next message."""
     declared = request.headers.get("content-length", "")
     service.files.check_upload(path, int(declared) if declared.isdecimal() else 0)
@@ -51,10 +51,10 @@ async def upload(request: Request, conversation: Own, path: str, service: Servin
             if spool.tell() > service.limits.file_bytes:
                 break  # the upload refuses it
         (kept,) = await service.files.upload(conversation, {path: spool})
-    return Reply(kept)
+    return JsonResponse(kept)
 
 
 @router.delete("/{path:path}", status_code=204)
-async def remove(conversation: Own, path: str, service: Serving) -> None:
+async def remove(conversation: Owned, path: str, service: Serving) -> None:
     """Take a file out of the conversation. Earlier answers keep their versions of it."""
     await service.files.remove(conversation, path)

@@ -13,7 +13,7 @@ from tertulia.messages import Json, text_of
 from tertulia.runtime.engine import Engine
 from tertulia.runtime.log import traceback_of
 from tertulia.server.access import Calling, Serving, for_the_operator
-from tertulia.server.shapes import Health, Me, Reply, TeamOutline
+from tertulia.server.shapes import Health, JsonResponse, Me, TeamOutline
 from tertulia.teams.team import Team
 
 router, public = APIRouter(tags=["Server"]), APIRouter(tags=["Server"])
@@ -53,21 +53,21 @@ class Metrics:
 
 
 @router.get("/me", response_model=Me)
-async def me(caller: Calling, service: Serving) -> Reply:
+async def me(caller: Calling, service: Serving) -> JsonResponse:
     """Who is signed in."""
     role = "operator" if caller.is_operator else "user"
-    return Reply({"name": caller.name, "role": role, "roles": caller.roles, "team": service.name})
+    return JsonResponse({"name": caller.name, "role": role, "roles": caller.roles, "team": service.name})
 
 
 @router.get("/team", response_model=TeamOutline)
-async def team(caller: Calling, service: Serving) -> Reply:
+async def team(caller: Calling, service: Serving) -> JsonResponse:
     """For the operator: the agents, and who may speak after whom. If the team cannot be built, a 500 says why."""
     for_the_operator(caller)
     try:
         sample = await asyncio.to_thread(service.engine.sample_team)
     except (Exception, SystemExit) as error:
         raise HTTPException(500, "{cause}\n\n{text}".format(**traceback_of(error, None))) from None
-    return Reply({"name": service.name, **_described(sample)})
+    return JsonResponse({"name": service.name, **_described(sample)})
 
 
 def _described(team: Team) -> Json:
@@ -100,10 +100,10 @@ def _described(team: Team) -> Json:
 
 
 @public.get("/healthz", response_model=Health)
-async def health(service: Serving) -> Reply:
+async def health(service: Serving) -> JsonResponse:
     """Whether this server can take a message."""
     await service.check_health()
-    return Reply({"status": "ok"})
+    return JsonResponse({"status": "ok"})
 
 
 @public.get("/metrics", response_class=Response)

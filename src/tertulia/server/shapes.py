@@ -11,7 +11,7 @@ from tertulia.events import StopReason
 LARGEST = 2**31 - 1  # of a number that the store can compare with
 
 
-class Reply(JSONResponse):
+class JsonResponse(JSONResponse):
     """ASCII, so that even half a surrogate pair from a model can be sent."""
 
     def render(self, content: Any) -> bytes:
@@ -165,3 +165,6 @@ def status_of(result: dict[str, Any]) -> int:
     if result["status"] == "failed":
         return 502 if result["cause"] == "model" else 500
     return 200
+
+
+Reply = JsonResponse

@@ -1,7 +1,7 @@
 """Everything that begins a turn. Once a turn is stored it must be run, whatever crashes."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -29,6 +29,15 @@ class Incoming(NamedTuple):
     reply_to: int | None = None  # the turn whose question it answers
     retry_key: str | None = None  # a message that is sent again with the same key starts nothing
     as_sent: str | None = None  # its content before the team's check changed it
+    is_checked: bool = False  # by the team's `check_input`; else its turn does that
+    attached: Sequence[str] = ()  # files that are already in a work folder which the store does not keep
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Tells whether a message with the same retry key is the same. A check may give other text each time."""
+        return (
+            digest(self.retry_key, self.content if self.as_sent is None else self.as_sent) if self.retry_key else None
+        )
 
 
 Attach = Callable[[sa.Connection, Row, bool], None]
@@ -57,11 +66,11 @@ class Inbox:
         def accept(db: sa.Connection) -> Accepted:
             paid_until = self._quotas.lock(db, owner)
             row = rows.current(db, conversation.id)
-            if earlier := _sent_before(db, key, message.content):
+            if earlier := _sent_before(db, key, message):
                 return earlier
             _check(row, message)
             self._quotas.admit_turn(db, owner, paid_until)
-            return self._begin_with(db, row, message, retry_key=key or None)
+            return self._begin_with(db, row, message, retry_key=key or None, sent=message.fingerprint)
 
         return await self._database.write(accept, owner, conversation.id)
 
@@ -73,7 +82,7 @@ class Inbox:
 
         def accept(db: sa.Connection) -> Accepted:
             paid_until = self._quotas.lock(db, owner)
-            if sent := _sent_before(db, key, message.content, threads[-1]):
+            if sent := _sent_before(db, key, message, threads[-1]):
                 return sent
             row = exchanges.find(db, owner, exchange, threads)
             if row is None:
@@ -146,6 +155,7 @@ class Inbox:
         if not row.title:
             title = " ".join(content[:400].split())[:80]
             changes |= {"title": title, "words": searchable(title)}
+        turn["intake"] = {"is_checked": message.is_checked, "attached": message.attached}
         said: Json = {"content": content}
         if row.has_files and (uploads := list(db.scalars(_UPLOADS, {"one": row.id, "number": row.turn + 1}))):
             said["files"] = uploads
@@ -174,6 +184,7 @@ class Inbox:
             "process": None,
             "version": row.version if row.status == "waiting" else None,
             "cancelled": False,
+            "stopped_by": None,
             "failed": False,
             "approver": None,
             "last_event": row.last_event + bool(told),
@@ -211,8 +222,11 @@ def _answer(db: sa.Connection, row: Row, reply: str) -> Json:
     return question
 
 
-def _sent_before(db: sa.Connection, key: str | None, content: str, thread: str | None = None) -> Accepted | None:
+def _sent_before(db: sa.Connection, key: str | None, message: Incoming, thread: str | None = None) -> Accepted | None:
     turn = db.execute(sa.select(turns).where(turns.c.retry_key == key)).first() if key else None
-    if turn and (turn.thread != thread or (thread is None and turn.content != content)):
+    if turn is None:
+        return None
+    is_same = turn.sent == message.fingerprint if turn.sent else turn.content == message.content  # version 1's
+    if turn.thread != thread or not (thread or is_same):  # a thread's digest covers the message
         raise Invalid("That Idempotency-Key came with another message before. Use a new key for each message.")
-    return Accepted(turn.conversation, turn.number) if turn else None
+    return Accepted(turn.conversation, turn.number)

@@ -29,7 +29,7 @@ def fork(db: sa.Connection, parent: Row, turn: int | None) -> Row:
         raise Missing("turn")
     if turn > last_ended:
         raise Conflict(f"Turn {turn} is still running. Wait for it to end, or fork at an earlier one.")
-    inherited = {name: getattr(parent, name) for name in ("title", "words", "caller", "has_files")}
+    inherited = {name: getattr(parent, name) for name in ("caller", "has_files", *(("title", "words") if turn else ()))}
     child = rows.create(db, parent.owner, parent=parent.id, turn=turn, opened=turn, **inherited)
     shared = [
         {"conversation": child.id, "source": source.source, "last_turn": min(source.last_turn, turn)}

@@ -107,6 +107,8 @@ turns = sa.Table(
     sa.Column("result", JsonText),
     sa.Column("question", JsonText),  # the journal's entry that the next turn completes
     sa.Column("opened", sa.Integer, nullable=False),
+    sa.Column("sent", sa.Text),  # with a retry key, a digest of the content before any check changed it
+    sa.Column("intake", JsonText),  # `is_checked`, and what was `attached` in a folder of the user's own
     sa.Column("files", JsonText),  # the paths that were uploaded for its message
     sa.Column("opening", JsonText),  # what the team is given, where that is not the content
     sa.Column("changes", JsonText),  # to the team and the state since before `opened`; a later turn's replace them

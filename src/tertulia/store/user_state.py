@@ -7,14 +7,15 @@ import sqlalchemy as sa
 
 from tertulia.messages import Json
 from tertulia.store.rows import INSERT
-from tertulia.store.schema import records, users
+from tertulia.store.schema import records
 from tertulia.store.statements import Statement
 
 _COLLECTION = "tertulia.user_state"
 _IS_THEIRS = (records.c.owner == sa.bindparam("user")) & (records.c.collection == _COLLECTION)
 _READ = Statement(sa.select(records.c.key, records.c.value).where(_IS_THEIRS).order_by(records.c.created_at))
 _DROP = records.delete().where(_IS_THEIRS, records.c.key == sa.bindparam("gone"))
-_LOCK = sa.select(users.c.name).where(users.c.name == sa.bindparam("user")).with_for_update()
+# Not the user's row, which a front end locks before a conversation's, while an attempt holds its conversation already.
+_LOCK = sa.text("SELECT pg_advisory_xact_lock(32295, hashtext(:user))")
 _ABSENT: Any = object()
 
 
@@ -24,7 +25,8 @@ def read(db: sa.Connection, owner: str) -> Json:
 
 def write(owner: str, before: Json, after: Json, db: sa.Connection) -> None:
     """Store what has changed from `before` to `after`, on top of what others have changed meanwhile."""
-    db.execute(_LOCK, {"user": owner})
+    if db.dialect.name == "postgresql":
+        db.execute(_LOCK, {"user": owner})
     stored = read(db, owner)
     result = merged(before, after, stored)
     for key in stored:

@@ -183,7 +183,9 @@ class Workspace:
                     self._saved[name], self._stored[name] = version, changed.pop(name)
                     self.manifest.sizes[version.digest] = version.stamp.size
             if versions:
-                self._attempt.carry(partial(contents.store, self._attempt.conversation, self._attempt.turn, versions))
+                self._attempt.add_write(
+                    partial(contents.store, self._attempt.conversation, self._attempt.turn, versions)
+                )
             earlier, self.left_out = self.left_out, set(changed)
             return self.left_out - earlier
 

@@ -146,7 +146,7 @@ class Handler(RequestHandler):
             ended.status.state = _STATES.get(result["stop_reason"], State.TASK_STATE_COMPLETED)
             ended.artifacts.add(artifact_id="answer", parts=self._parts(accepted, result))
             return ended
-        await self._service.give(accepted.conversation, result)
+        await self._service.mark_question_seen(accepted.conversation, result)
         is_failure = result["status"] == "failed"
         for_the_client = State.TASK_STATE_WORKING if result.get("by") else State.TASK_STATE_INPUT_REQUIRED
         ended.status.state = State.TASK_STATE_FAILED if is_failure else for_the_client

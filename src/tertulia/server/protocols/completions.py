@@ -17,7 +17,7 @@ from tertulia.server.access import Calling, RetryKey, Serving, sender
 from tertulia.server.conversations import event_stream
 from tertulia.server.protocols import requests, updates
 from tertulia.server.protocols.requests import ClientMessage
-from tertulia.server.shapes import Reply, status_of
+from tertulia.server.shapes import JsonResponse, status_of
 from tertulia.store.refusals import Invalid, Refusal
 
 router = APIRouter(prefix="/v1", tags=["As one model"])
@@ -58,9 +58,9 @@ def error_body(message: str, status: int) -> Json:
 
 
 @router.get("/models", response_model=ModelList)
-async def models(_: Calling, service: Serving) -> Reply:
+async def models(_: Calling, service: Serving) -> JsonResponse:
     """The team."""
-    return Reply(
+    return JsonResponse(
         {"object": "list", "data": [{"id": service.name, "object": "model", "created": 0, "owned_by": "tertulia"}]}
     )
 
@@ -93,8 +93,8 @@ async def complete(
     try:
         result = await service.result(accepted.conversation, accepted.turn)
     except Refusal as refusal:
-        return Reply(error_body(str(refusal), 503), 503, headers)
-    await service.give(accepted.conversation, result)
+        return JsonResponse(error_body(str(refusal), 503), 503, headers)
+    await service.mark_question_seen(accepted.conversation, result)
     return _whole(head, result, headers)
 
 
@@ -129,12 +129,14 @@ async def _at_once(*all_updates: Any) -> AsyncGenerator[Any, None]:
         yield update
 
 
-def _whole(head: Json, result: Json, headers: dict[str, str]) -> Reply:
+def _whole(head: Json, result: Json, headers: dict[str, str]) -> JsonResponse:
     if result["status"] == "failed":
-        return Reply(error_body(result["detail"], 500), status_of(result), headers)
+        return JsonResponse(error_body(result["detail"], 500), status_of(result), headers)
     message = {"role": "assistant", "content": updates.wording(result)}
     choice = {"index": 0, "message": message, "finish_reason": _reason(result)}
-    return Reply({**head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}, 200, headers)
+    return JsonResponse(
+        {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}, 200, headers
+    )
 
 
 def _streamed(

@@ -6,7 +6,7 @@ from sse_starlette import EventSourceResponse
 from tertulia.server.access import Calling, Serving, sender
 from tertulia.server.conversations import event_stream
 from tertulia.server.protocols.requests import read_body
-from tertulia.server.shapes import Reply
+from tertulia.server.shapes import JsonResponse
 
 router = APIRouter(tags=["Other protocols"])
 public = APIRouter(tags=["Other protocols"])
@@ -42,13 +42,13 @@ async def call_a2a(request: Request, caller: Calling, service: Serving) -> Respo
 
 
 @public.get("/.well-known/agent-card.json")
-async def agent_card(request: Request, service: Serving) -> Reply:
+async def agent_card(request: Request, service: Serving) -> JsonResponse:
     """The team's A2A card."""
     from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 
     from tertulia.server.protocols import a2a
 
-    return Reply(agent_card_to_dict(a2a.card(service.name, f"{_base_url(request)}/a2a", needs_key=True)))
+    return JsonResponse(agent_card_to_dict(a2a.card(service.name, f"{_base_url(request)}/a2a", needs_key=True)))
 
 
 def _base_url(request: Request) -> str:

@@ -43,7 +43,7 @@ def _add_columns() -> None:
         op.add_column("conversations", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
     for table, name in (("conversations", "given"), ("turns", "opened")):
         op.add_column(table, sa.Column(name, sa.Integer, nullable=False, server_default="0"))
-    for name in ("files", "opening", "changes", "words"):
+    for name in ("sent", "intake", "files", "opening", "changes", "words"):
         op.add_column("turns", sa.Column(name, sa.Text))
     op.drop_index("events_by_turn", "events")
     op.execute("ALTER TABLE events DROP COLUMN mark")
