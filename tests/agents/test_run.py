@@ -158,3 +158,21 @@ def test_tools_lent_for_one_run_leave_the_agents_own_as_they_were(bot):
     with pytest.raises(ValueError, match="needs a description"):
         plain.run(message="q", tools=[double, undescribed]).process()
     assert (plain.tools, plain.llm_config.get("tools")) == ([], None)
+
+
+UNREAD = """
+import asyncio, time
+from tertulia import AssistantAgent
+from tertulia.testing import Call, ScriptedModel
+
+async def slow() -> str:
+    "Takes a while."
+    await asyncio.sleep(0.2)
+    return await asyncio.to_thread(lambda: print("ran") or "ok")
+
+AssistantAgent("bot", llm_config=ScriptedModel(Call("slow"), "Done.").llm_config, functions=[slow]).run(message="q")
+"""
+
+
+def test_a_run_that_nobody_reads_can_use_threads_after_the_program_has_reached_its_end():
+    assert subprocess.run([sys.executable, "-c", UNREAD], capture_output=True, text=True, timeout=60).stdout == "ran\n"

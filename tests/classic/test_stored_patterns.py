@@ -6,7 +6,8 @@ from autogen.agentchat.group.patterns import DefaultPattern
 from pydantic import BaseModel
 from support import proxy
 
-from tertulia import ConversableAgent, Conversation, Team, needs_approval
+from autogen import ConversableAgent, UpdateSystemMessage
+from tertulia import Conversation, Team, needs_approval
 from tertulia.testing import Call
 
 STORE = "sqlite:///chats.db"
@@ -69,3 +70,12 @@ def test_the_answering_member_is_told_the_teams_output(server, agent):
     desk = agent("desk", '{"title": "Lamp"}')
     assert Team(proxy(), DefaultPattern(desk, [desk]), desk, output=Ticket).ask("It broke.").value.title == "Lamp"
     assert "title" in server.prompt("desk", 0)
+
+
+def test_context_that_is_set_after_the_team_is_built_is_what_the_first_turn_sees(server):
+    updater, context = UpdateSystemMessage("The order is {order}."), ContextVariables({"order": 0})
+    bot = ConversableAgent("bot", llm_config=server.model("bot", "Ok."), update_agent_state_before_reply=updater)
+    team = Team(proxy(), DefaultPattern(bot, [bot], context_variables=context))
+    context["order"] = 42
+    team.ask("q")
+    assert "The order is 42." in server.prompt("bot")

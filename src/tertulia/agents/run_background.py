@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
+from functools import cache
 from typing import Any
 
 from tertulia import _bridge, effects, events
@@ -17,7 +18,23 @@ from tertulia.agents.run_events import BaseEvent, InputRequestEvent
 from tertulia.io import IOStream
 
 logger = logging.getLogger("tertulia")
+_THREAD_NAME = "tertulia-run"
+_main_has_ended = threading.Event()
 _tasks: set["asyncio.Task[None]"] = set()  # a loop holds its tasks only weakly
+
+
+@cache
+def _finish_runs_at_exit() -> None:
+    """Python closes its thread pools before it waits for other threads, and a run that is still going may need them."""
+    import concurrent.futures.thread  # noqa: F401 (it registers that closing, and the last to register runs first)
+
+    def finish() -> None:
+        _main_has_ended.set()
+        while runs := [thread for thread in threading.enumerate() if thread.name == _THREAD_NAME]:
+            runs[0].join()
+
+    with suppress(RuntimeError):  # the exit has begun
+        threading._register_atexit(finish)  # type: ignore[attr-defined]
 
 
 class _Answered:
@@ -51,8 +68,9 @@ class BackgroundChat(IOStream):
             mode.set(Mode(stops=(*mode.get().stops, self._stop)))
             _bridge.run(self._run())
 
-        self._thread = threading.Thread(target=copy_context().run, args=(work,), name="tertulia-run")
+        self._thread = threading.Thread(target=copy_context().run, args=(work,), name=_THREAD_NAME)
         self._thread.start()
+        _finish_runs_at_exit()
 
     def start_task(self) -> None:
         self._task = asyncio.create_task(_bridge.a_run(self._run()))
@@ -118,7 +136,8 @@ class BackgroundChat(IOStream):
 
     def _is_orphaned(self) -> bool:
         others = (one for one in threading.enumerate() if not one.daemon and not one.name.startswith("tertulia"))
-        return not any(thread.is_alive() for thread in others)
+        gone = threading.main_thread() if _main_has_ended.is_set() else None
+        return not any(thread.is_alive() and thread is not gone for thread in others)
 
     async def _run(self) -> None:
         try:

@@ -75,7 +75,8 @@ class Terminal(Conversation):
         return LocalCaller(budget=self.budget, at_keyboard=True)
 
     async def _attach(self, row: Row, files: Paths) -> list[str]:
-        return attachments.copy_in(files, self.team.agents)
+        with Session(id=row.id).use():  # for which the originals are protected, after --resume too
+            return attachments.copy_in(files, self.team.agents)
 
 
 def find(store: str | None, start_of_id: str | None) -> tuple[str, Json]:

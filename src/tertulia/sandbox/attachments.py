@@ -8,15 +8,13 @@ from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
 
+from tertulia import session
 from tertulia.errors import ConfigError
 from tertulia.sandbox import folders
 from tertulia.sandbox.folders import ENVIRONMENT, SECRET
 from tertulia.sandbox.ownership import Ownership
 
 PathName = str | os.PathLike[str]
-
-originals: set[str] = set()
-"""Attached files that already lay in their work folder. Code may read them but not change them."""
 
 
 def attach(files: PathName | Iterable[PathName], work_dir: PathName | None = None) -> list[Path]:
@@ -39,12 +37,13 @@ def attach(files: PathName | Iterable[PathName], work_dir: PathName | None = Non
     work.mkdir(parents=True, exist_ok=True)
     ownership = Ownership(work)
     ownership.look()
-    taken = ownership.users - ownership.attached
-    names = []
+    # Another chat's attachment may be replaced, but none of this one's.
+    taken = ownership.users - ownership.attached | session.Session.current().attachments.keys()
+    names, originals = [], []
     for wanted, source in sources.items():
         if source.is_relative_to(work):
-            originals.add(str(source))
             name = str(source.relative_to(work))
+            originals.append(name)
         else:
             name = _free_name(work, wanted, source, taken)
             _copy_in(source, work, name)
@@ -52,6 +51,8 @@ def attach(files: PathName | Iterable[PathName], work_dir: PathName | None = Non
         names.append(name)
     # A file that was the user's own before must not be taken for a copy, which the next attachment may replace.
     ownership.mark_attached({name for name in names if name in ownership.attached or name not in ownership.users})
+    conversation = session.active()
+    ownership.mark_originals(originals, conversation.id if conversation else "")
     return [work / name for name in names]
 
 

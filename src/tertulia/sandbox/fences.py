@@ -88,9 +88,17 @@ class _Closers:
         quote = ""
         for row in range(start, len(self._lines)):
             if not quote and self._lines[row].lstrip().startswith(fence) and not self._opens_inner(row, quote_after):
-                return row
+                if quote_after is not _inner_block or not self._is_introduced(row):
+                    return row
+                quote = self._lines[row].strip()
+                continue
             quote = quote_after(quote, self._lines[row])
         return None
+
+    def _is_introduced(self, row: int) -> bool:
+        """No document ends on a heading or a colon, so a bare fence after one opens an inner block."""
+        before = next((line.strip() for line in reversed(self._lines[max(0, row - 3) : row]) if line.strip()), "")
+        return before.endswith(":") or (before.startswith("#") and "filename:" not in before)
 
     def _opens_inner(self, row: int, quote_after: Callable[[str, str], str]) -> bool:
         return quote_after is _inner_block and bool(_inner_block("", self._lines[row]))

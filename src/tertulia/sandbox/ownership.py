@@ -29,6 +29,8 @@ class Ownership:
         files: Every file, link and repository that was there at the last look.
         users: Those that code did not make, or that someone else has changed since.
         attached: The user's files that are copies of an attachment.
+        originals: Attached files that already lay in the folder, with the id of the conversation that may not change
+            each. An empty id stands for any.
         private: The first file of the user's that code could read here. Code may have copied it anywhere in the
             folder, so this stays until the folder is emptied.
         locked: Folders that could not be listed.
@@ -40,6 +42,7 @@ class Ownership:
         self.files: dict[str, Stamp] = {}
         self.users: set[str] = set()
         self.attached: set[str] = set()
+        self.originals: dict[str, str] = {}
         self.private: str | None = None
         self.locked: list[str] = []
         self.samples: set[str] = set()
@@ -51,6 +54,11 @@ class Ownership:
         if next(_records_opened) % 1000 == 0:
             _forget_deleted_folders(home)
         self._path = home / f"{state.key_of(work)}.json"
+
+    def is_users(self, name: str) -> bool:
+        """Package trees are too large to record, so whatever is in one counts as the user's."""
+        is_in_packages = not folders.PACKAGES.isdisjoint(name.split("/"))
+        return os.path.lexists(self.work / name) if is_in_packages else name in self.users
 
     def lock_file(self, purpose: str) -> Path:
         return self._path.with_suffix(f".{purpose}")
@@ -83,6 +91,10 @@ class Ownership:
             self.users.update(names)
             self.attached.update(names)
             self.private = self.private or min(names, default=None)
+
+    def mark_originals(self, names: Collection[str], conversation: str) -> None:
+        with self._editing():
+            self.originals = self.originals | dict.fromkeys(names, conversation)
 
     def mark_private(self, name: str) -> None:
         with self._editing():
@@ -127,9 +139,9 @@ class Ownership:
     def _editing(self) -> Iterator[None]:
         with state.locked(self.lock_file("lock")):
             self._load()
-            before = self.private, self._made, self.users.copy(), self.attached.copy()
+            before = self.private, self._made, self.users.copy(), self.attached.copy(), self.originals
             yield
-            if not self._stored or before != (self.private, self._made, self.users, self.attached):
+            if not self._stored or before != (self.private, self._made, self.users, self.attached, self.originals):
                 self._store()
 
     def _load(self) -> None:
@@ -139,10 +151,11 @@ class Ownership:
                 self.users, self.attached = set(record["users"]), set(record["attached"])
                 self._made = {name: tuple(stamp) for name, stamp in record["made"].items()}
                 self.private, self._stored = record["private"], text
+                self.originals = record.get("originals", {})
 
     def _store(self) -> None:
         record = {"version": _VERSION, "folder": str(self.work), "private": self.private, "made": self._made}
-        record |= {"users": sorted(self.users), "attached": sorted(self.attached)}
+        record |= {"users": sorted(self.users), "attached": sorted(self.attached), "originals": self.originals}
         if self._uploads:  # The store knows these names, and must be able to erase them.
             record |= {"users": [], "private": None}
         self._stored = json.dumps(record)

@@ -11,11 +11,12 @@ from pathlib import Path
 from types import ModuleType
 
 from tertulia import secrets
-from tertulia.sandbox import attachments, environment, folders, repositories
+from tertulia.sandbox import environment, folders, repositories
 from tertulia.sandbox.folders import SECRET, RunRefused
 from tertulia.sandbox.ownership import Ownership
 from tertulia.sandbox.settings import Settings
 from tertulia.sandbox.view import View, within
+from tertulia.session import Session
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/sys/devices/system/cpu", "/var/cache/fontconfig"),
@@ -53,7 +54,9 @@ def plan(
     _hide_what_the_program_holds(view, work)
 
     view.protect(_running_program([work, *writable]))
-    view.protect(list(attachments.originals))
+    conversation = Session.current().id
+    originals = [name for name, owner in ownership.originals.items() if owner in ("", conversation)]
+    view.protect([os.path.join(work, name) for name in originals])
     for repository in users_repositories:
         view.restrict(repository.dot_git, "hide")  # Even if `read` lists it: its config may hold tokens.
         view.protect(repository.files_run_by_git())

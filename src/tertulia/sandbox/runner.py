@@ -127,13 +127,13 @@ def _save_as(filename: str, block: _Block, ownership: Ownership, rules: Confinem
     name = saving.name_inside(ownership.work, filename)
     if block.code is not None:
         is_named_inside = blocks.filename_of(block.code) == filename
-        if name in ownership.users and is_named_inside and not blocks.explicit_filename(block.code):
+        if ownership.is_users(name) and is_named_inside and not blocks.explicit_filename(block.code):
             block.preface = (
                 f"{name} is the user's and was left as it is. Only a block that says `filename:` replaces it.\n"
             )
             return
         # The line would be out of place in the user's file, and an error in JSON.
-        if is_named_inside and (name in ownership.users or block.extension not in (*_PROGRAMS, "html", "css")):
+        if is_named_inside and (ownership.is_users(name) or block.extension not in (*_PROGRAMS, "html", "css")):
             block.code = blocks.without_first_line(block.code)
         block.preface = saving.save(ownership, rules.view, name, block.code.encode(errors="replace"))
     block.name = name

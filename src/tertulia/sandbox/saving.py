@@ -37,14 +37,14 @@ def save(ownership: Ownership, view: View, name: str, content: bytes) -> str:
     work = ownership.work
     if view.access(str(work / name)) != "write" or {".git", folders.ENVIRONMENT} & {*name.lower().split("/")}:
         raise RunRefused(f"{name} is protected from generated code. Choose another file name.")
-    if name in ownership.users and (work / name).is_symlink():
+    if ownership.is_users(name) and (work / name).is_symlink():
         raise RunRefused(f"{name} is a link of the user's. Name the file that it leads to.")
     forced = folders.forced.get()
     if forced and forced.max_bytes is not None and not (cap := FolderCap(work, forced.max_bytes)).has_room(content):
         raise RunRefused(cap.reason)
     old_version, mode = None, 0o666
     with _reserving(ownership):
-        if name in ownership.users:
+        if ownership.is_users(name):
             old_version = keep_old_version(work, name)
         if ownership.files.get(name, (-1,))[0] >= 0:
             mode = os.lstat(work / name).st_mode & 0o777

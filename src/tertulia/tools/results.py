@@ -59,8 +59,12 @@ def _in_full(value: Any) -> Any:
     """Arrays and tables print with their middle left out. They are known by their methods, so none is imported."""
     kind = type(value)
     if hasattr(kind, "to_csv") and hasattr(kind, "index"):  # pandas
-        has_labels = type(value.index).__name__ != "RangeIndex" or value.index.name is not None
-        return _first_rows(value, value.head).to_csv(index=has_labels, lineterminator="\n")
+        index = value.index
+        only_counts = type(index).__name__ == "RangeIndex" and (index.start, index.step, index.name) == (0, 1, None)
+        has_header = hasattr(kind, "columns") or value.name is not None
+        return _first_rows(value, value.head).to_csv(index=not only_counts, header=has_header, lineterminator="\n")
+    if kind.__name__ == "Row" and kind.__module__.startswith(("sqlite3", "sqlalchemy")):
+        return dict(getattr(value, "_mapping", value))
     if kind.__module__ == "numpy" and getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
         return _first_rows(value, lambda count: value[:count]).astype(str).tolist()  # or times become bare integers
     for method in ("tolist", "to_list", "to_dicts", "to_pylist"):  # NumPy and PyTorch, Polars, Arrow

@@ -21,6 +21,7 @@ class ContextVariables:
     def __init__(self, data: "Mapping[str, Any] | ContextVariables | None" = None) -> None:
         self._data: Json = dict(data or {})
         self._first_values: Json | None = None  # set once it is kept in sessions
+        self._has_been_in_a_session = False
 
     @classmethod
     def of(cls, value: "Json | ContextVariables | None") -> "ContextVariables":
@@ -60,7 +61,10 @@ class ContextVariables:
         if self._first_values is None or current is None:
             return self._data
         if "context_variables" not in current.state:
+            if not self._has_been_in_a_session:  # the program may have set more since the team was built
+                self._first_values = copy.deepcopy(self._data)
             current.state["context_variables"] = copy.deepcopy(self._first_values)
+        self._has_been_in_a_session = True
         data: Json = current.state["context_variables"]
         if not current.served:  # the program may read them after the turn, but never those of a server's user
             self._data = data

@@ -14,6 +14,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import tertulia_displays
 from IPython.core.displayhook import DisplayHook
@@ -94,16 +95,20 @@ class OwnModules:
     def __init__(self):
         self.times = {}
         self.checked = set(sys.modules)
+        self.cell_began = 0
 
     def note_new(self):
         for name in sys.modules.keys() - self.checked:
             self.checked.add(name)
             path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
             if isinstance(path, str) and path.startswith(f"{WORK}/") and "-packages/" not in path:
-                self.times[name] = path, changed_at(path)
+                changed = changed_at(path)
+                # A file that this cell has written may have been imported before that.
+                self.times[name] = path, changed if changed and changed < self.cell_began else "unknown"
 
     def forget_if_changed(self):
-        if any(changed_at(path) != time for path, time in self.times.values()):
+        self.cell_began = time.time_ns() - 10_000_000  # file times lag the clock by up to a tick
+        if any(changed_at(path) != noted for path, noted in self.times.values()):
             for name in self.times:
                 sys.modules.pop(name, None)
                 self.checked.discard(name)
