@@ -28,7 +28,7 @@ def reported():
 
 def long():
     """Two of the reported conversations, with working notes in the agents' early turns."""
-    padded = [case for conversation in CONVERSATIONS["reported"][1:4:2] for case in cases(_with_notes(conversation))]
+    padded = [case for conversation in CONVERSATIONS["reported"][3:6:2] for case in cases(_with_notes(conversation))]
     return [case for case in padded if sum(len(text) for _, text in case["turns"]) > LONG_ENOUGH]
 
 

@@ -202,6 +202,7 @@ def test_mentions(text, found):
     [
         ([("c", "Done.")], "c has just spoken", ["a", "b", "user"]),
         ([("a", "Done."), ("c", "Done.")], "c has just spoken", ["b", "a", "user"]),
+        ([("c", "I am done. Over to the painter.")], "c has just spoken", ["b", "a", "user"]),
         ([("b", "Which day?")], "b has asked a question", ["user", "a", "c"]),
         ([("b", "Which day?"), ("user", "Monday.")], "user has answered b's question", ["b", "a", "c"]),
         ([("a", "Draft."), ("b", "Redo it."), ("a", "Redone.")], "a has just spoken", ["b", "c", "user"]),
@@ -209,8 +210,10 @@ def test_mentions(text, found):
 )
 def test_the_selector_is_told_where_the_chat_stands_and_may_choose_anyone(server, table, turns, situation, order):
     table.seat("auto", chair=['{"speaker": "same speaker"}'])
+    table.b.description = "Paints."
     table.group.messages += [{"name": name, "content": text} for name, text in [("user", "task"), *turns]]
     last = table.group.agent_by_name(turns[-1][0])
     assert table.group.select_speaker(last, table.manager) is last
     question = server.asked("chair")[0]["messages"][-1]["content"]
     assert situation in question and str(order) in question
+    assert question.endswith(f'{{"speaker": "{order[0]}"}}.')

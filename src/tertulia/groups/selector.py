@@ -1,6 +1,9 @@
 """Asking a model who speaks next, in as few tokens as the choice needs."""
 
 import json
+import math
+import re
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +17,7 @@ from tertulia.messages import TERMINATE, Json, origin_of, plain, spelled_out, te
 
 _SHORT_CHAT = 8_000  # characters: about 2,000 tokens
 _OPENING, _CLOSE = 120, 80
+_LAST_SENTENCE = 300  # characters, at most
 _SAME_SPEAKER = "same speaker"
 _MAY_END = f" If the person has just asked to end the conversation, answer {TERMINATE} instead."
 
@@ -53,22 +57,27 @@ async def ask(group: Group, manager: Any, client: Any, candidates: list[Any]) ->
 def _question(group: Group, candidates: list[Any]) -> tuple[str, dict[str, str]]:
     """What closes the request, and each answer that it offers with the name that this answer stands for.
 
-    Small models echo the last speaker's name, or take the first one listed. So ours says where the chat stands, lists
-    the likeliest first, and offers the last speaker in other words. Every candidate can still be chosen.
+    Small models echo the last speaker's name, or keep to one favourite. So ours says where the chat stands, suggests
+    the likeliest, and offers the last speaker in other words. Every candidate can still be chosen.
     """
     names = [agent.name for agent in candidates]
     answers = {name: name for name in names}
     is_ours = getattr(group.select_speaker_prompt, "__func__", None) is Group.select_speaker_prompt
     is_ours = is_ours and group.select_speaker_prompt_template is prompts.SELECTOR_QUESTION
     last = group.messages[-1].get("name") if group.messages else None
-    if not is_ours or last is None:
+    if not is_ours or last is None or names == [last]:
         return group.select_speaker_prompt(candidates) or "", answers
     situation, likely = _situation(group, last)
     others = [name for name in dict.fromkeys([*likely, *names]) if name in names and name != last]
-    if last not in names:
-        return f"{situation} Answer with one name from {others}.", answers
-    answers[_SAME_SPEAKER] = answers.pop(last)
-    return f'{situation} Answer with one name from {others}, or with "{_SAME_SPEAKER}".', answers
+    choices = f"one name from {others}"
+    if last in names:
+        answers[_SAME_SPEAKER] = answers.pop(last)
+        choices += f', or with "{_SAME_SPEAKER}"'
+    suggestion = json.dumps({"speaker": others[0]}, ensure_ascii=False)
+    return (
+        f"{situation} Answer with {choices}. Unless the messages call for someone else, answer {suggestion}.",
+        answers,
+    )
 
 
 def _situation(group: Group, last: str) -> tuple[str, list[Any]]:
@@ -84,10 +93,23 @@ def _situation(group: Group, last: str) -> tuple[str, list[Any]]:
         return f"{last} has answered {previous}'s question. Who should carry on?", [previous]
     # Work that was sent back to an earlier speaker returns to whoever sent it.
     was_sent_back = previous and user not in (last, previous) and speakers.index(last) < speakers.index(previous)
+    called_for = _called_for(group)
     members = [agent.name for agent in group.agents if agent.name != user]
-    unheard_first = sorted(members, key=speakers.__contains__)
-    likely = [previous, *unheard_first] if was_sent_back else unheard_first
-    return f"{last} has just spoken. Whose job is the next step?", likely
+    ranked = sorted(members, key=lambda name: (-called_for[name], name in speakers))
+    return f"{last} has just spoken. Whose job is the next step?", [previous, *ranked] if was_sent_back else ranked
+
+
+def _called_for(group: Group) -> dict[str, float]:
+    """How much the last sentence spoken has in common with each member. A word that many share counts for less."""
+    closing = re.split(r"(?<=[.!?:])\s", text_of(group.messages[-1]).strip()[-_LAST_SENTENCE:])[-1]
+    said = _stems(closing)
+    shared = {agent.name: said & _stems(f"{agent.name} {agent.description}") for agent in group.agents}
+    members_with = Counter(stem for stems in shared.values() for stem in stems)
+    return {name: math.fsum(1 / members_with[stem] for stem in stems) for name, stems in shared.items()}
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:4] for word in re.findall(r"[^\W_]{4,}", text.lower())}
 
 
 def user_of(group: Group) -> Any | None:
