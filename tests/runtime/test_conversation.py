@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from runtime.bench import book, team_with
 from support import Refuse, proxy
 
-from tertulia import AssistantAgent, Refused, Session, Team, TertuliaError, events, needs_approval
+from tertulia import AssistantAgent, Refused, Session, Team, TertuliaError, effects, events, idempotent, needs_approval
 from tertulia.errors import ConfigError
 from tertulia.runtime.conversation import Conversation
 from tertulia.store.limits import Limits
@@ -164,6 +164,43 @@ def test_a_retry_goes_on_from_where_the_turn_failed(url, server, call):
     assert [message.get("status", "said") for message in chat.messages] == ["said", "failed", "failed", "done"]
     with pytest.raises(TertuliaError, match="nothing to retry"):
         call(chat.retry)
+
+
+def test_a_failed_turn_keeps_an_idempotent_call_and_the_functions_changes_are_stored(server):
+    def team(session: Session):
+        session.user_state["turns"] = session.user_state.get("turns", 0) + 1
+        seen.append(session.user_state["turns"])
+        return team_with(config, idempotent(put))
+
+    def put(item: str, session: Session) -> str:
+        return add(item, session)
+
+    seen, config = [], server.model("bot", Call("put", item="hat"), Refuse(500), then="Ok.", max_retries=0)
+    chat = Conversation(team)
+    with pytest.raises(openai.APIError):
+        chat.ask("A hat")
+    chat.ask("Hello"), chat.ask("Hello")
+    assert chat.state == {"cart": ["hat"]} and "['hat']" in server.prompt("bot") and seen[-1] == 2
+
+
+def test_a_retry_makes_again_an_effect_that_raised(server):
+    async def flaky():
+        tries.append(None)
+        return {"content": f"try {len(tries)}" if len(tries) > 1 else 1 / 0}
+
+    async def reply(*_, **__):
+        result = await effects.perform(effects.Effect("tool", "bot", {"name": "remote", "arguments": "{}"}), flaky)
+        return True, result["content"]
+
+    def team():
+        made = team_with(False)
+        made.lead.register_reply([type(made.user), None], reply)
+        return made
+
+    tries, chat = [], Conversation(team)
+    with pytest.raises(ZeroDivisionError) as failure:
+        chat.ask("Go")
+    assert failure.value.answer.unfinished == ["remote"] and chat.retry().text == "try 2"
 
 
 def test_a_failure_after_a_correction_keeps_the_request(url, server):

@@ -166,6 +166,107 @@ def test_a_stopped_sync_tool_is_unknown_until_its_result_comes(site, server):
     assert server.prompt("bot").count("parcel 9") == 1 and "{'parcel': 9} {'parcel': 9}" in server.prompt("bot")
 
 
+@pytest.mark.parametrize("meanwhile", ["a turn", "a failure", "a wait", "a fork before", "a fork after"])
+def test_a_late_change_of_state_is_merged_once(site, server, meanwhile):
+    began, release = threading.Event(), threading.Event()
+
+    def add(item: str, session: Session) -> str:
+        if item == "slow":
+            began.set()
+            release.wait(60)
+        session.state.setdefault("cart", []).append(item)
+        return f"added {item}: {sorted(session.state['cart'])}"
+
+    def fork():
+        return f"/conversations/{api.post(f'{stopped}/fork').json()['id']}"
+
+    def say(*replies, text="Go"):
+        server.model("bot", *replies)
+        return api.say(chat, text).json()
+
+    api = site(lambda: team_with(server.model("bot", max_retries=0), add, book))
+    server.model("bot", Call("add", item="slow"))
+    api.say(chat := (stopped := api.new()), "Go", wait=False)
+    began.wait(60)
+    api.post(f"{chat}/cancel")
+    chat = fork() if meanwhile == "a fork before" else chat
+    if meanwhile != "a failure":
+        say(Call("add", item="hat"), Call("book") if meanwhile == "a wait" else "Ok.")
+    release.set()
+    until(lambda: any(event.get("late") for event in api.events(stopped, "tool")))
+    if meanwhile == "a failure":
+        say(Call("add", item="hat"), Refuse(500))
+    elif meanwhile == "a wait":
+        say("Booked.", text="yes")
+    chat = fork() if meanwhile == "a fork after" else chat
+    say("Hello."), say(Call("add", item="tie"), "Ok.")
+    assert "added tie: ['hat', 'slow', 'tie']" in server.prompt("bot") and server.prompt("bot").count("added slow") == 1
+
+
+class OpenAIClient:
+    """Sends its whole history each time."""
+
+    def __init__(self, api, **headers):
+        self.api, self.headers, self.messages = api, headers, []
+
+    def send(self):
+        return self.api.post("/v1/chat/completions", json={"messages": self.messages}, headers=self.headers)
+
+    def say(self, text):
+        self.messages.append({"role": "user", "content": text})
+        if (reply := self.send()).is_success:
+            self.messages.append(reply.json()["choices"][0]["message"])
+        return reply
+
+
+@pytest.mark.parametrize("second", [5, 5000])
+def test_a_yes_sent_twice_to_a_named_conversation_approves_once(site, server, second):
+    @needs_approval
+    def pay(euros: int) -> str:
+        return paid.append(euros) or "paid"
+
+    paid, client = [], OpenAIClient(site(lambda: team_with(server.model("bot"), pay)), **{"X-Conversation-Id": "mine"})
+    server.model("bot", Call("pay", euros=5), Call("pay", euros=second), "Done.")
+    client.say("Pay"), client.say("yes")
+    question = client.messages.pop()
+    assert (client.send().status_code, paid) == (409, [5])
+    client.messages.append(question)
+    assert client.say("yes").is_success and paid == [5, second]
+
+
+def test_an_exchange_goes_on_after_a_decision_and_after_failures(site, server):
+    @needs_approval(by="manager")
+    def refund(session: Session) -> str:
+        session.state["refunded"] = True
+        return "PAID"
+
+    def check(text):
+        states.append(dict(Session.current().state))
+        return text
+
+    states, api = [], site(lambda: team_with(server.model("bot", max_retries=0), refund, check_input=check))
+    server.model("bot", Call("refund"), "Refunded.", Refuse(500), Call("absent"), Refuse(500), "Here.")
+    client = OpenAIClient(api)
+    replies = [client.say("Refund")]
+    api.post(
+        f"/approvals/{api.get('/approvals', headers=by('maria')).json()['approvals'][0]['id']}",
+        json={"approve": True},
+        headers=by("maria"),
+    )
+    replies += [client.say(text) for text in ("Any news?", "Hello?", "Try again")]
+    assert [reply.status_code for reply in replies] == [200, 502, 502, 200] and len(api.ids()) == 1
+    assert [server.prompt("bot").count(text) for text in ("PAID", "Any news?", "Hello?", "Try again")] == [1] * 4
+    assert states[-1] == {"refunded": True}
+
+
+def test_a_fresh_fork_can_be_followed_over_ag_ui(site, server):
+    api = site(lambda: team_with(server.model("bot", "Hi.")))
+    api.say(chat := api.new(), "Go")
+    run = {"threadId": api.post(f"{chat}/fork").json()["id"], "runId": "1", "state": {}, "tools": [], "context": []}
+    messages = [{"id": "1", "role": "assistant", "content": "Hi."}]
+    assert "RUN_FINISHED" in api.post("/ag-ui", json={**run, "forwardedProps": {}, "messages": messages}).text
+
+
 def test_a_stopped_group_shows_no_inner_note(site, server):
     def team():
         guide, researcher = (AssistantAgent(name, llm_config=server.model(name)) for name in ("guide", "researcher"))

@@ -19,7 +19,6 @@ from tertulia.agents.tool_replies import is_yes
 from tertulia.errors import TertuliaError
 from tertulia.io import IOStream
 from tertulia.messages import Json, plain
-from tertulia.runtime import state
 from tertulia.runtime.history import Histories, History
 from tertulia.runtime.journal import Diverged
 from tertulia.runtime.signals import Signals
@@ -134,7 +133,7 @@ class Engine:
     def state_of(self, conversation: Row) -> Json:
         """A copy of the session's state after the last turn that has ended. It blocks."""
         history = self._history(conversation.id, conversation.turn - (conversation.status == "running"))
-        copy: Json = plain(history.state)
+        copy = history.state_with(conversation.late or ())
         self.histories.put(conversation.id, history)
         return copy
 
@@ -218,9 +217,7 @@ class Engine:
 
         async def prepare() -> History:
             history = self._history(attempt.conversation, attempt.opened - 1)
-            session.state, session.user_state = plain(history.state), plain(attempt.user_state)
-            for late in attempt.late:
-                state.apply(late["state"], session.state)
+            session.state, session.user_state = history.state_with(attempt.late), plain(attempt.user_state)
             await turn.prepare(self.build(), history, session)
             if attempt.caller.get(SHARED) is not None:
                 session.state[SHARED] = plain(attempt.caller[SHARED])

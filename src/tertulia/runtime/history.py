@@ -2,6 +2,7 @@
 
 Each entry holds what one turn changed: `parts` and `messages` as `snapshot` writes them, the `cast` if that changed, a
 patch to the session's `state`, the `turn` of its message, and a `seed` of messages that the agents have yet to hear.
+`late` has the ids of the late results that it took in.
 """
 
 import threading
@@ -12,8 +13,9 @@ from operator import attrgetter
 from typing import Any
 
 from tertulia.messages import Json, Message, Origin, origin_of, plain
-from tertulia.runtime import cast, state
+from tertulia.runtime import cast, recap, state
 from tertulia.runtime.cast import Cast
+from tertulia.store import user_state
 from tertulia.teams import snapshot
 from tertulia.teams.snapshot import HISTORIES, ORIGIN_FIELDS, Change, LiveTeam, Part
 from tertulia.teams.team import Team
@@ -58,6 +60,7 @@ class History:
         self.turn = turn  # the last that it covers
         self.last_heard = 0  # the last whose message the agents remember
         self.state: Json = {}
+        self._late_heard: set[str] = set()
         self.size = 0  # roughly, in bytes
         self._parts: dict[Part, Any] = {}
         self._stored = _Stored()
@@ -79,10 +82,23 @@ class History:
         elif "parts" in entry and not self._cast.names:
             self._cast = Cast.guessed(list(self._parts))
         state.apply(entry.get("state"), self.state)
+        self._late_heard.update(entry.get("late", ()))
         self.last_heard = entry.get("turn", self.last_heard)
         self._seed = [*(() if "parts" in entry else self._seed), *entry.get("seed", ())]
 
-    async def restore(self, team: Team) -> LiveTeam:
+    def unheard(self, late: Iterable[Json]) -> list[Json]:
+        """Those of these results, which came after their turn was stopped, that the log does not have yet."""
+        return [result for result in late if result["id"] not in self._late_heard]
+
+    def state_with(self, late: Iterable[Json]) -> Json:
+        """A copy of the state, with the changes that came with those results merged in."""
+        merged = self.state
+        for before, after in (result["state"] for result in self.unheard(late)):
+            merged = user_state.merged(before, after, merged)
+        copy: Json = plain(merged)
+        return copy
+
+    async def restore(self, team: Team, late: Iterable[Json] = ()) -> LiveTeam:
         """Give a newly built team all that has been said. Parts of agents who have left stay here."""
         self._team = team
         self._live = live = self._cast.labelled(team)
@@ -96,6 +112,9 @@ class History:
             await cast.catch_up(self._cast, self._new_cast, live, self._parts)
         await cast.seed(team, self._seed)
         self._lengths = {part: len(value) for part, value in live.parts() if part[0] in HISTORIES}
+        self._late = self.unheard(late)
+        if words := recap.of_late(self._late, self.main_chat()):
+            await cast.seed(team, [{"role": "user", "content": words}])
         self._main_length = len(self.main_chat())
         return live
 
@@ -124,6 +143,8 @@ class History:
         entry = snapshot.encoded(self._changes) | {"turn": turn}
         if self._new_cast != self._cast:
             entry["cast"] = asdict(self._new_cast)
+        if self._late:
+            entry["late"] = [result["id"] for result in self._late]
         if patch := state.patch(self.state, state_now):
             entry["state"] = patch
         return entry

@@ -242,8 +242,8 @@ class Journal:
 
     def _store_late(self, entry: Json, began: float, late: Future[Json]) -> None:
         """On the thread of a tool that has outlived its turn."""
-        patch, keys = self._around.state.look()
-        outcome = {"result": late.result()["content"], "succeeded": late.result()["succeeded"], "state": patch}
+        change, keys = self._around.state.look_late()
+        outcome = {"result": late.result()["content"], "succeeded": late.result()["succeeded"], "state": change}
         told = {"agent": entry["agent"], **entry["request"], **outcome, "seconds": time.perf_counter() - began}
         self._attempt.store_late(told, self._around.state.storing(keys))
 
@@ -281,8 +281,9 @@ class Journal:
         return bool(self._running)
 
     def errors_to_repeat(self) -> tuple[str, ...]:
-        """The keys of the errors that nothing made up for, as the next entry of a config list does."""
-        answered = {(entry.get("agent"), entry.get("gist")) for entry in self.effects_seen if "result" in entry}
-        return tuple(
-            e["key"] for e in self.effects_seen if "error" in e and (e.get("agent"), e.get("gist")) not in answered
-        )
+        """The keys of the errors that the team did not get past, as it does when a config list falls back."""
+        seen = self.effects_seen
+        answered = {(entry.get("agent"), entry.get("gist")) for entry in seen if "result" in entry}
+        got_past = max((n for n, entry in enumerate(seen) if "result" in entry and not entry["in_branch"]), default=-1)
+        errors = [entry for n, entry in enumerate(seen) if "error" in entry and n > got_past]
+        return tuple(entry["key"] for entry in errors if (entry.get("agent"), entry.get("gist")) not in answered)

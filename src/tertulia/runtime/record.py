@@ -63,6 +63,13 @@ def matters(entry: Json) -> bool:
     return entry["kind"] == "input" or (entry["kind"] in ACTS and not entry.get("idempotent"))
 
 
+def must_be_remembered(entry: Json) -> bool:
+    """Also a finished call or run that is safe to repeat, but not a search that the team makes by itself."""
+    result = entry.get("result")
+    is_a_run = entry["kind"] in ACTS and isinstance(result, dict) and bool(result.keys() & {"succeeded", "exit_code"})
+    return matters(entry) or is_a_run
+
+
 def _lookups(entry: Json) -> list[Hashable]:
     """From the closest likeness to the loosest."""
     alike, agent = (entry["scope"], entry["kind"], entry["gist"]), entry["agent"]

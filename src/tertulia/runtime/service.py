@@ -20,6 +20,7 @@ from tertulia.runtime.dispatch import LocalRunner, Runner
 from tertulia.runtime.engine import Engine, is_a_bare_reply, load_what_turns_need, this_process
 from tertulia.runtime.log import ENDINGS, FOR_USERS, for_a_user, traceback_of
 from tertulia.runtime.signals import Signals
+from tertulia.store import exchanges
 from tertulia.store.contents import Files
 from tertulia.store.conversations import Conversations
 from tertulia.store.database import DEFAULT_URL, Database
@@ -130,8 +131,12 @@ class Service:
         self._refuse_if_closing()
         earlier = [dict(said) for said in exchange.earlier]
         theirs = [said for said in earlier if said["role"] == "user"]
+        row = None
+        if self.engine.may_check_input:  # which may read the conversation's state
+            threads = exchanges.digests(owner, exchange, message.as_sent or message.content)
+            row = await self.database.read(lambda db: exchanges.find(db, owner, exchange, threads))
         texts, is_checked = await self._checked(
-            None, owner, message.caller, [*(s["content"] for s in theirs), message.content]
+            row, owner, message.caller, [*(s["content"] for s in theirs), message.content]
         )
         for said, text in zip(theirs, texts, strict=False):
             said["content"] = text

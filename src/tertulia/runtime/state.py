@@ -54,13 +54,14 @@ def _as_json(value: Any) -> Any:
 
 
 class StateWatcher:
-    def __init__(self, session: Session, owner: str) -> None:
+    def __init__(self, session: Session, owner: str, stored: Json) -> None:
+        """`stored` is the user's state as it was read, before the team's function could change it."""
         self._session, self._owner = session, owner
         self._lock = threading.Lock()
         self._problem: str | None = None
         self._state: Json = plain(session.state)
         self._user_state: Json = plain(session.user_state)
-        self._stored: Json = plain(session.user_state)  # the user's state, as far as the store has it from us
+        self._stored: Json = plain(stored)  # the user's state, as far as the store has it from us
 
     def look(self) -> tuple[Json | None, list[str]]:
         """What has changed since the last look: a patch to the state, and the keys of the user's state."""
@@ -69,6 +70,13 @@ class StateWatcher:
             changed, theirs_changed = patch(self._state, state), patch(self._user_state, theirs)
             self._state, self._user_state = state, theirs
         return changed, [*theirs_changed["set"], *theirs_changed["drop"]] if theirs_changed else []
+
+    def look_late(self) -> tuple[list[Json], list[str]]:
+        """As `look`, but gives the changed part of the state before and after, to be merged into a newer state."""
+        before = self._state
+        change, keys = self.look()
+        changed = [*change["set"], *change["drop"]] if change else []
+        return [{key: side[key] for key in changed if key in side} for side in (before, self._state)], keys
 
     def _copy(self, name: str, last: Json) -> Json:
         """A key that cannot be stored keeps its last value, and `check` then raises."""

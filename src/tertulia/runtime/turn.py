@@ -16,13 +16,13 @@ from tertulia.errors import Refused
 from tertulia.messages import Json
 from tertulia.models import deadline
 from tertulia.models.failures import is_model_failure
-from tertulia.runtime import cast, recap
+from tertulia.runtime import recap
 from tertulia.runtime.checkpoint import SinceCheckpoint
 from tertulia.runtime.clock import time_limit
 from tertulia.runtime.history import History
 from tertulia.runtime.journal import Diverged, Journal, Stopped, Surroundings, Waiting
 from tertulia.runtime.log import Log, traceback_of
-from tertulia.runtime.record import ACTS, matters
+from tertulia.runtime.record import ACTS, matters, must_be_remembered
 from tertulia.runtime.state import StateWatcher
 from tertulia.session import Session
 from tertulia.store.attempts import Attempt, Lost
@@ -60,10 +60,8 @@ class Turn:
     async def prepare(self, team: Team, history: History, session: Session) -> None:
         """Give the team its past."""
         self._team, self._history = team, history
-        self._live = await history.restore(team)
-        if words := recap.of_late(self._attempt.late, history.main_chat()):
-            await cast.seed(team, [{"role": "user", "content": words}])
-        self._state = StateWatcher(session, self._attempt.owner)
+        self._live = await history.restore(team, self._attempt.late)
+        self._state = StateWatcher(session, self._attempt.owner, self._attempt.user_state)
 
     async def play(self, leaving: threading.Event, publish: Callable[[Json], object] | None) -> Ending:
         """Raises `Diverged` if the turn must be reopened."""
@@ -212,9 +210,9 @@ class Turn:
         if isinstance(so_far, Answer):
             result |= {"text": so_far.text, "files": self._workspace.results_among(so_far.files)}
         result |= self._log.result_fields(result, error, self._runs())
-        # The agents forget a turn in which nothing happened that matters, so that its message can be sent again.
+        # The agents forget a turn in which nothing was called, run or answered, so that its message can be sent again.
         changes = None
-        if any(map(matters, [*self._journal.effects_seen, *self._journal.record.entries])):
+        if any(map(must_be_remembered, [*self._journal.effects_seen, *self._journal.record.entries])):
             with suppress(Exception):  # the fault may be in an agent's own `snapshot_state`
                 changes = self._changes_so_far()
             changes = changes or self.since_checkpoint().log_entry()
@@ -224,7 +222,7 @@ class Turn:
         return [
             entry
             for entry in self._journal.effects_seen
-            if entry["kind"] in ACTS and matters(entry) and "error" not in entry
+            if entry["kind"] in ACTS and matters(entry) and not (entry["kind"] == "code" and "error" in entry)
         ]
 
     def _changes_so_far(self) -> Json | None:

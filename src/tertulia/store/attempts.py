@@ -1,6 +1,7 @@
 """One try at running a turn. Once a later one has claimed the turn, the store refuses this one's writes."""
 
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -16,7 +17,7 @@ from tertulia.store.database import Database, settled
 from tertulia.store.limits import Limits
 from tertulia.store.refusals import Refusal
 from tertulia.store.rows import CHANGE, CHANGE_TURN, FORGET_JOURNAL, INSERT, Row, StoredEvent, one
-from tertulia.store.schema import conversations, effects, events, turns
+from tertulia.store.schema import conversations, effects, events, lineage, turns
 from tertulia.store.statements import Statement
 
 _c, _t = conversations.c, turns.c
@@ -30,6 +31,13 @@ _TO_CLAIM = Statement(
     .with_for_update(of=conversations)
 )
 _SINCE_OPENED = sa.select(turns).where(_t.conversation == one, _t.number >= sa.bindparam("opened")).order_by(_t.number)
+_HEIRS = (  # a conversation, and the forks that have one of its turns
+    sa.select(conversations)
+    .where(rows.IS_KEPT, _c.id == lineage.c.conversation, lineage.c.source == one)
+    .where(lineage.c.last_turn >= sa.bindparam("number"))
+    .order_by(_c.id)
+    .with_for_update(of=conversations)
+)
 _ENTRIES = sa.select(effects).where(effects.c.conversation == one).order_by(effects.c.finished)
 _EVENTS = sa.select(events.c.data).where(events.c.conversation == one, events.c.turn >= sa.bindparam("opened"))
 
@@ -75,7 +83,8 @@ class Attempt:
         self.cancelled: bool = row.cancelled
         self.stopped_by: str | None = row.stopped_by
         self.has_files: bool = row.has_files
-        self.late: list[Json] = row.late or []
+        # One that came since the turn was opened must wait for the next, or a replay would begin from another state.
+        self.late: list[Json] = [late for late in row.late or () if late["came_in"] < row.opened]
         self.limits = Limits(**row.limits)
         self.user_state = user_state.read(db, row.owner)
         self.opening: str = row.opening or row.content
@@ -152,8 +161,6 @@ class Attempt:
             self._added.ending = ending
             if ending.result["status"] == "done":
                 self._added.entries = []  # the journal goes in the same transaction
-                if self.late:
-                    self.add_write(partial(_forget_late, self.conversation, len(self.late)))
         await self.store()
 
     async def reopen(self, opening: str, entries: dict[str, Json], notice: str) -> None:
@@ -180,15 +187,24 @@ class Attempt:
         status = "done" if late["succeeded"] else "failed"
         for_user = {"kind": "call", "name": late["name"], "status": status, "late": True}
 
+        told = {name: value for name, value in late.items() if name != "state"}
+        kept = {**late, "id": uuid.uuid4().hex, "turn": self.turn}
+
         def store(db: sa.Connection) -> list[StoredEvent]:
-            row = rows.current(db, self.conversation)
             for step in steps:
                 step(db)
-            told = {name: value for name, value in late.items() if name != "state"}
-            both = [rows.event("tool", self.turn, {**told, "late": True}), rows.event("step", self.turn, for_user)]
-            numbered = list(enumerate(both, row.last_event + 1))
-            INSERT[events].run(db, *(rows.event_row(row.id, *event) for event in numbered))
-            CHANGE.run(db, {"one": row.id, "late": [*(row.late or ()), late], "last_event": numbered[-1][0]})
+            numbered: list[StoredEvent] = []
+            for row in db.execute(_HEIRS, {"one": self.conversation, "number": self.turn}).all():
+                changes: Json = {"one": row.id, "late": [*(row.late or ()), {**kept, "came_in": row.turn}]}
+                if row.id == self.conversation:
+                    both = [
+                        rows.event("tool", self.turn, told | {"late": True}),
+                        rows.event("step", self.turn, for_user),
+                    ]
+                    numbered = list(enumerate(both, row.last_event + 1))
+                    INSERT[events].run(db, *(rows.event_row(row.id, *event) for event in numbered))
+                    changes["last_event"] = numbered[-1][0]
+                CHANGE.run(db, changes)
             return numbered
 
         self._database.submit(store, "", self.conversation, patient=True).add_done_callback(self._settle)
@@ -245,10 +261,6 @@ def _claimed(db: sa.Connection, claim: Claim) -> Row:
     claimant = {"ticket": claim.ticket or row.ticket, "version": claim.version, "process": claim.process}
     CHANGE.run(db, {"one": row.id, "attempt": row.attempt + 1, "written": 0, **claimant})
     return row
-
-
-def _forget_late(conversation: str, heard: int, db: sa.Connection) -> None:
-    CHANGE.run(db, {"one": conversation, "late": rows.current(db, conversation).late[heard:] or None})
 
 
 async def take(database: Database, claim: Claim) -> Attempt:

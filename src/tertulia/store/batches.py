@@ -23,7 +23,7 @@ _c = conversations.c
 _FENCE = sa.select(_c.id, _c.turn, _c.attempt, _c.written, _c.status, _c.cancelled, _c.stopped_by, _c.last_event)
 _FENCE_ONE = Statement(_FENCE.where(_c.id == one).with_for_update())
 _FENCE_MANY = _FENCE.where(_c.id.in_(sa.bindparam("ids", expanding=True))).order_by(_c.id).with_for_update()
-_FORGET_ENTRY = Statement(FORGET_JOURNAL.query.where(effects.c.key == sa.bindparam("gone"), effects.c.finished))
+_FORGET_ENTRY = Statement(FORGET_JOURNAL.query.where(effects.c.key == sa.bindparam("gone")))
 _END = Statement(CHANGE.query.values(cancelled=False))
 _IN_ORDER = (INSERT[events], INSERT[effects], CHANGE, CHANGE_TURN, _END, _FORGET_ENTRY, FORGET_JOURNAL)
 

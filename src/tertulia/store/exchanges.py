@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from tertulia.messages import Json
 from tertulia.store import rows
+from tertulia.store.refusals import Conflict
 from tertulia.store.rows import INSERT, Row, digest, extended
 from tertulia.store.schema import conversations, turns
 
@@ -28,18 +29,50 @@ def digests(owner: str, exchange: Exchange, new_message: str) -> list[str]:
 
 
 def find(db: sa.Connection, owner: str, exchange: Exchange, threads: list[str]) -> Row | None:
-    """The one that it names, or whose last turn failed on this very exchange, or whose last answer it quotes."""
+    """The one that it names, or whose last turn failed on these messages, or whose last answer it quotes."""
     if exchange.name:
         return rows.named(db, owner, exchange.name)
-    earlier = exchange.earlier
-    quotes_an_answer = len(earlier) > 1 and earlier[-1]["role"] == "assistant"
-    wanted = threads[-3:] if quotes_an_answer else threads[-1:]  # version 1 stored the digest with the answer in it
+    quotation = quotation_in(exchange)
+    # Version 1 stored the digest with the answer in it.
+    wanted = threads[-3:] if quotation is not None and len(exchange.earlier) > 1 else threads[-2:]
     alike = sa.select(conversations).where(conversations.c.thread.in_(wanted))
     for row in db.execute(alike.order_by(conversations.c.updated_at.desc()).limit(_MOST_ALIKE).with_for_update()).all():
-        is_sent_again = row.thread == threads[-1]
-        if row.failed if is_sent_again else _is_quoted(_last_result(db, row), earlier[-1]["as_sent"]):
+        if row.thread == threads[-1] or quotation is None:
+            if row.failed:
+                return row
+        elif any(_is_quoted(result, quotation) for result in _results_of_the_thread(db, row)):
             return row
     return None
+
+
+def quotation_in(exchange: Exchange) -> str | None:
+    """What the client says that it was last told."""
+    is_an_answer = exchange.earlier and exchange.earlier[-1]["role"] == "assistant"
+    return str(exchange.earlier[-1]["as_sent"]) if is_an_answer else None
+
+
+def check_reply(db: sa.Connection, row: Row, quotation: str, thread: str) -> None:
+    """Refuse a reply to another question than the waiting one, such as a yes that is sent twice."""
+    asked = _last_result(db, row)
+    if not row.approver and (row.thread == thread or not _is_quoted(asked, quotation)):
+        raise Conflict(f"That replies to an earlier question. The one that is waiting is: {asked['text']}")
+
+
+def with_forgotten(db: sa.Connection, row: Row, exchange: Exchange, threads: list[str], content: str) -> str:
+    """The agents forget a failed turn in which nothing ran, but the client still counts on its message."""
+    if (
+        row.failed
+        and row.thread == threads[-2]
+        and rows.TURN.first(db, {"one": row.id, "turn": row.turn}).changes is None
+    ):
+        return f"{exchange.earlier[-1]['content']}\n\n{content}"
+    return content
+
+
+def _results_of_the_thread(db: sa.Connection, row: Row) -> list[Json]:
+    """A decision, a retry or a cancellation may have followed the turn whose result the client has."""
+    theirs = (turns.c.thread == row.thread) | (turns.c.number == row.turn)
+    return list(filter(None, db.scalars(sa.select(turns.c.result).where(turns.c.conversation == row.id, theirs))))
 
 
 def create(db: sa.Connection, owner: str, exchange: Exchange) -> Row:

@@ -78,6 +78,7 @@ class Inbox:
         """The same, in the conversation that the client names or whose messages it repeats, or else in a new one."""
         key = message.retry_key and digest(owner, exchange.name, message.retry_key)
         threads = exchanges.digests(owner, exchange, message.as_sent or message.content)
+        quotation = exchanges.quotation_in(exchange)
         columns = {"retry_key": key or None, "thread": threads[-1]}
 
         def accept(db: sa.Connection) -> Accepted:
@@ -88,7 +89,8 @@ class Inbox:
             if row is None:
                 if not message.content.strip():
                     raise Invalid("The message is empty.")
-            elif not exchange.name and row.status == "waiting":  # the client has quoted the question, so has seen it
+            elif row.status == "waiting" and message.reply_to is None and quotation is not None:
+                exchanges.check_reply(db, row, quotation, threads[-1])
                 _check(row, message._replace(reply_to=row.turn))
             else:
                 _check(row, message)
@@ -97,7 +99,8 @@ class Inbox:
                 return self._begin(db, row, True, ("retry", {}), columns=columns)
             conversation = row or exchanges.create(db, owner, exchange)
             attach(db, conversation, row is None)
-            reply = message._replace(content=exchanges.as_reply(db, conversation, message.content))
+            content = exchanges.with_forgotten(db, conversation, exchange, threads, message.content)
+            reply = message._replace(content=exchanges.as_reply(db, conversation, content))
             return self._begin_with(db, rows.current(db, conversation.id), reply, **columns)
 
         return await self._database.write(accept, owner)
@@ -175,6 +178,8 @@ class Inbox:
         """With `goes_on`, the turn replays the one before it. `told` is its first event's type and fields."""
         turn = row.turn + 1
         opened = row.opened if goes_on else turn
+        is_a_message = "content" in (columns or {})  # any other turn is still part of a client's last exchange
+        columns = {"thread": None if is_a_message else row.thread, **(columns or {})}
         running = {
             "status": "running",
             "turn": turn,
@@ -188,12 +193,12 @@ class Inbox:
             "failed": False,
             "approver": None,
             "last_event": row.last_event + bool(told),
-            "thread": None,
+            "thread": columns["thread"],
             "updated_at": time.time(),
         }
         CHANGE.run(db, {"one": row.id, **running, **(changes or {})})
         begun = {"conversation": row.id, "number": turn, "opened": opened, "limits": self._limits.of_a_turn()}
-        INSERT[turns].run(db, begun | (columns or {}))
+        INSERT[turns].run(db, begun | columns)
         event = rows.add_event(db, row, rows.event(told[0], turn, told[1])) if told else None
         attempt = Attempt(self._database, Claim(row.id, turn, process=self._process), db) if self._process else None
         return Accepted(row.id, turn, True, event, attempt)

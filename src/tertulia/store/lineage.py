@@ -30,7 +30,8 @@ def fork(db: sa.Connection, parent: Row, turn: int | None) -> Row:
     if turn > last_ended:
         raise Conflict(f"Turn {turn} is still running. Wait for it to end, or fork at an earlier one.")
     inherited = {name: getattr(parent, name) for name in ("caller", "has_files", *(("title", "words") if turn else ()))}
-    child = rows.create(db, parent.owner, parent=parent.id, turn=turn, opened=turn, **inherited)
+    late = [{**result, "came_in": 0} for result in parent.late or () if result["turn"] <= turn] or None
+    child = rows.create(db, parent.owner, parent=parent.id, late=late, turn=turn, opened=turn, **inherited)
     shared = [
         {"conversation": child.id, "source": source.source, "last_turn": min(source.last_turn, turn)}
         for source in db.execute(_SOURCES, {"one": parent.id})

@@ -76,7 +76,7 @@ conversations = sa.Table(
     sa.Column("failed", sa.Boolean, nullable=False, default=False),  # whether the latest turn did
     sa.Column("approver", sa.Text),  # the role that must answer the waiting question, if the owner may not
     sa.Column("given", sa.Integer, nullable=False, default=0),  # the latest turn whose question a client has had
-    sa.Column("late", JsonText),  # results that came after their turn had been stopped, which no agent has heard
+    sa.Column("late", JsonText),  # results that came after their turn had been stopped
     sa.Column("has_files", sa.Boolean, nullable=False, default=False),
     sa.Column("parent", sa.Text),  # that it was forked from
     sa.Column("words", sa.Text),  # the title, searchable

@@ -36,6 +36,8 @@ async def accept(service: Service, caller: Json, owner: str, run: core.RunAgentI
         return await requests.send(service, caller, owner, reply, run.thread_id, run.run_id, int(entry.interrupt_id))
     if messages and messages[-1].role != "user":
         row = await service.store.named(owner, run.thread_id)
+        if not row.turn:
+            raise Invalid("This thread has had no turn yet. End the messages with the user's.")
         return Accepted(row.id, row.turn)
     if isinstance(run.state, dict) and run.state:
         caller = {**caller, SHARED: run.state}

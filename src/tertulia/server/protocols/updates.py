@@ -35,6 +35,12 @@ async def follow(service: Service, accepted: Accepted) -> AsyncGenerator[Text | 
     """What the user may see of a turn, as it happens. The last update is `Ended`."""
     messages, result = _Messages(), _GONE
     after = accepted.event[0] if accepted.event else 0
+    if not accepted.is_new and (row := await service.store.find(accepted.conversation)).parent and not row.last_event:
+        result = await service.store.result(row.id, accepted.turn) or _GONE  # a fresh fork has no events to follow
+        for text in messages.complete(wording(result) if result["status"] != "failed" else ""):
+            yield text
+        yield Ended(result)
+        return
     with service.stream_on(accepted.conversation):
         async with aclosing(service.events(accepted.conversation, False, after)) as events:
             async for _, event in events:
