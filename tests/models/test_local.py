@@ -281,7 +281,9 @@ def test_a_server_that_dies_fails_its_reply_and_starts_again():
 
 def test_ctrl_c_leaves_the_model_usable_and_the_server_ends_with_the_program():
     code = f"""
+import signal
 from tertulia.models import local
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 try:
     local.stream({request("Hi", max_tokens=3000, **ENDLESS)!r}, lambda chunk: print("writing", flush=True))
 except KeyboardInterrupt:

@@ -94,7 +94,8 @@ def test_names_are_made_safe_and_never_collide(tools):
 
 
 def test_a_huge_result_is_cut(tools):
-    assert run(executor_of(tools), "flood").endswith("x\n[50,000 more characters were cut. Ask for less at a time.]")
+    note = "\n[The result was cut here, after 100,000 characters. Ask for less at a time.]"
+    assert run(executor_of(tools), "flood") == "x" * 100_000 + note
 
 
 def test_approval(tools, typed):

@@ -98,4 +98,3 @@ Owned = Annotated[Any, Depends(_own_conversation)]
 RetryKey = Annotated[
     str | None, Header(alias="Idempotency-Key", description="Sending it again gives the first request's result.")
 ]
-Theirs = Readable

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from tertulia.messages import Json
-from tertulia.server.access import Calling, Serving, Theirs, for_the_operator
-from tertulia.server.shapes import Reply
+from tertulia.server.access import Calling, Readable, Serving, for_the_operator
+from tertulia.server.shapes import JsonResponse
 from tertulia.store import schema
 
 router = APIRouter(tags=["Operator"])
@@ -55,7 +55,7 @@ class Spend(BaseModel):
 
 
 @router.get("/conversations/{id}/usage", response_model=UsageByAgent)
-async def usage(conversation: Theirs, caller: Calling, service: Serving) -> Reply:
+async def usage(conversation: Readable, caller: Calling, service: Serving) -> JsonResponse:
     """Each agent's tokens, cost and time."""
     for_the_operator(caller)
     events: list[Json] = []
@@ -63,7 +63,7 @@ async def usage(conversation: Theirs, caller: Calling, service: Serving) -> Repl
     while stored := await service.store.events(conversation.id, _TIMED, after):
         after = stored[-1][0]
         events += [event for _, event in stored]
-    return Reply(_by_agent(events).model_dump())
+    return JsonResponse(_by_agent(events).model_dump())
 
 
 def _by_agent(events: list[Json]) -> UsageByAgent:
@@ -94,11 +94,11 @@ def _seconds_of_chats_in(tool: Json, latest_first: Iterable[Json]) -> float:
 
 
 @router.get("/spend", response_model=Spend)
-async def spend(caller: Calling, service: Serving, days: Annotated[int, Query(ge=1, le=366)] = 30) -> Reply:
+async def spend(caller: Calling, service: Serving, days: Annotated[int, Query(ge=1, le=366)] = 30) -> JsonResponse:
     """What each user's model calls cost on each of the last `days` days. Deleted conversations count too."""
     for_the_operator(caller)
     first_day = (datetime.now(UTC).date() - timedelta(days - 1)).isoformat()
     table = schema.spend
     query = sa.select(table).where(table.c.day >= first_day).order_by(table.c.day.desc(), table.c.owner)
     rows = [DailySpend(**row._asdict(), known_usd=row.usd) for row in await service.database.rows(query)]
-    return Reply(Spend(spend=rows).model_dump())
+    return JsonResponse(Spend(spend=rows).model_dump())

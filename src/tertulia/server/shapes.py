@@ -165,6 +165,3 @@ def status_of(result: dict[str, Any]) -> int:
     if result["status"] == "failed":
         return 502 if result["cause"] == "model" else 500
     return 200
-
-
-Reply = JsonResponse

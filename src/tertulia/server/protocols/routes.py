@@ -1,6 +1,9 @@
 """The routes of AG-UI and A2A. Their libraries are slow to import, so each loads at its first request."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
 from sse_starlette import EventSourceResponse
 
 from tertulia.server.access import Calling, Serving, sender
@@ -12,6 +15,23 @@ router = APIRouter(tags=["Other protocols"])
 public = APIRouter(tags=["Other protocols"])
 
 _ANY_OBJECT = {"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}}
+
+
+class RpcAnswer(BaseModel):
+    """Or, for a streaming method, a stream of these."""
+
+    jsonrpc: str = "2.0"
+    id: str | int | None = None
+    result: dict[str, Any] | None = None
+    error: dict[str, Any] | None = None
+
+
+class AgentCard(BaseModel, extra="allow"):
+    """As the A2A specification has it."""
+
+    name: str
+    description: str
+    version: str
 
 
 @router.post("/ag-ui", response_class=EventSourceResponse, openapi_extra=_ANY_OBJECT)
@@ -28,7 +48,7 @@ async def run_ag_ui(request: Request, caller: Calling, service: Serving) -> Resp
     return response
 
 
-@router.post("/a2a", openapi_extra=_ANY_OBJECT)
+@router.post("/a2a", response_model=RpcAnswer, openapi_extra=_ANY_OBJECT)
 async def call_a2a(request: Request, caller: Calling, service: Serving) -> Response:
     """One A2A request, in JSON-RPC."""
     from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
@@ -41,7 +61,7 @@ async def call_a2a(request: Request, caller: Calling, service: Serving) -> Respo
     return await dispatcher.handle_requests(request)
 
 
-@public.get("/.well-known/agent-card.json")
+@public.get("/.well-known/agent-card.json", response_model=AgentCard)
 async def agent_card(request: Request, service: Serving) -> JsonResponse:
     """The team's A2A card."""
     from a2a.server.request_handlers.response_helpers import agent_card_to_dict
