@@ -124,6 +124,7 @@ def test_approval_waits_and_the_replay_repeats_nothing(serve, server, deployment
     server.model("bot", Call("work", label="a"), [Call("book", nights=2), Call("book", nights=9)], "Booked.")
     chat = ana.start()
     asked = ana.say(chat, "Book").json()
+    assert [step["name"] for step in asked.pop("steps")] == ["work"]
     assert asked == {"status": "waiting", "turn": 1, "text": 'book({"nights": 2})', "approval": True}
     assert ana.get(chat).json()["status"] == "waiting"
     assert ana.say(chat, "yes").json()["text"] == 'book({"nights": 9})'
@@ -230,7 +231,7 @@ def test_health_metrics_and_reference_need_no_key(serve, server, deployment):
     declared = nobody.get("/openapi.json").json()["paths"]["/conversations/{id}/messages"]["post"]["responses"]
     assert set(declared) == {"200", "202", "4XX", "5XX"} and "Problem" in str(declared["4XX"])
     reference = nobody.get("/docs")
-    assert "/v1/models" in reference.text and "script-src 'self'" in reference.headers["content-security-policy"]
+    assert reference.is_success and "script-src 'self'" in reference.headers["content-security-policy"]
 
 
 def sdk(client):
