@@ -9,7 +9,6 @@ from tertulia.agents.budget import Budget
 from tertulia.agents.conversable import ConversableAgent
 from tertulia.agents.presets import AssistantAgent, UserProxyAgent
 from tertulia.agents.protocol import Agent, LLMAgent
-from tertulia.agents.remote import RemoteAgent
 from tertulia.agents.result import ChatResult
 from tertulia.agents.sequences import a_initiate_chats, initiate_chats
 from tertulia.agents.tool_registry import register_function
@@ -23,8 +22,6 @@ from tertulia.errors import (
     ToolError,
     UndefinedNextAgent,
 )
-from tertulia.groups.groupchat import GroupChat
-from tertulia.groups.manager import GroupChatManager
 from tertulia.models.cache import Cache, InMemoryCache
 from tertulia.models.defaults import DEFAULT_MODEL, FAST_MODEL, model_config
 from tertulia.models.llm_config import LLMConfig
@@ -40,17 +37,29 @@ from tertulia.models.loaders import (
 from tertulia.models.providers.custom import ModelClient
 from tertulia.models.wrapper import OpenAIWrapper
 from tertulia.session import Session
-from tertulia.teams import Answer, Team
 from tertulia.tools import idempotent, needs_approval
 
 if TYPE_CHECKING:
+    from tertulia.agents.remote import RemoteAgent
+    from tertulia.groups.groupchat import GroupChat
+    from tertulia.groups.manager import GroupChatManager
     from tertulia.runtime.conversation import Conversation, TurnAnswer
-else:  # the store's libraries are slow to import
+    from tertulia.teams import Answer, Team
+else:  # a program pays for importing these only if it uses them
     __getattr__ = _lazy.exports(
-        __name__, dict.fromkeys(["Conversation", "TurnAnswer"], "tertulia.runtime.conversation")
+        __name__,
+        {
+            "Answer": "tertulia.teams",
+            "Conversation": "tertulia.runtime.conversation",
+            "GroupChat": "tertulia.groups.groupchat",
+            "GroupChatManager": "tertulia.groups.manager",
+            "RemoteAgent": "tertulia.agents.remote",
+            "Team": "tertulia.teams",
+            "TurnAnswer": "tertulia.runtime.conversation",
+        },
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "DEFAULT_MODEL",
@@ -100,3 +109,7 @@ __all__ = [
     "nonblocking",
     "register_function",
 ]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

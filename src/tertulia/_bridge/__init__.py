@@ -9,12 +9,13 @@ that are async only, and `per_loop` keeps connections on the program's own loop.
 
 from tertulia._bridge.callbacks import callback, core_of
 from tertulia._bridge.calls import as_async, call, gather, inline, nonblocking, sleep, until, within
-from tertulia._bridge.methods import method, overridden, through
+from tertulia._bridge.methods import Methods, method, overridden, through
 from tertulia._bridge.mode import a_run, bound, cancelled, check_cancelled, is_async, run
 from tertulia._bridge.streams import iterate, stream
 from tertulia._bridge.threads import after_fork
 
 __all__ = [
+    "Methods",
     "a_run",
     "after_fork",
     "as_async",

@@ -1,7 +1,8 @@
 """How the core calls a public method that a program may have overridden, in either spelling."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 from tertulia._bridge.calls import call
@@ -30,10 +31,27 @@ class _Through:
 
 def method(target: object, name: str) -> Callable[..., Awaitable[Any]]:
     """As `through`, for a method whose name is only known at run time."""
-    blocking, awaitable = getattr(target, name, None), getattr(target, f"a_{name}", None)
+    blocking, awaitable = getattr(target, name, None), getattr(target, "a_" + name, None)
     if _is_ours(blocking, target) and _is_ours(awaitable, target):
         return cast("Callable[..., Awaitable[Any]]", awaitable) if is_async() else partial(_call_now, blocking)
     return partial(call, overridden(target, name) or getattr(target, name))
+
+
+class Methods:
+    """Some methods and their `a_` twins, for a step that would otherwise look at each of them for every message."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = frozenset({*names, *(f"a_{name}" for name in names)})
+        self._of_class = attrgetter(*self.names)
+
+    def are_ours(self, target: object) -> bool:
+        """Whether the program has overridden or patched none of them."""
+        return self.names.isdisjoint(vars(target)) and _are_ours(self._of_class(type(target)))
+
+
+@lru_cache(maxsize=256)
+def _are_ours(functions: tuple[Any, ...]) -> bool:
+    return all(map(_is_our_function, functions))
 
 
 def overridden(target: object, name: str) -> Callable[..., Any] | None:
@@ -46,8 +64,12 @@ def overridden(target: object, name: str) -> Callable[..., Any] | None:
 
 
 def _is_ours(found: Any, target: object) -> bool:
+    return getattr(found, "__self__", None) is target and _is_our_function(found)
+
+
+def _is_our_function(function: Any) -> bool:
     try:  # not by `__module__`, which functools.wraps copies onto a program's wrapper
-        return found.__self__ is target and found.__globals__["__name__"].startswith("tertulia.")
+        return bool(function.__globals__["__name__"].startswith("tertulia."))
     except (AttributeError, KeyError):
         return False
 

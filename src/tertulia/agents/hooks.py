@@ -21,6 +21,10 @@ HookName = Literal[
     "a_process_message_before_send",
 ]
 
+_READING_METHODS = _bridge.Methods(
+    "update_agent_state_before_reply", "process_last_received_message", "process_all_messages_before_reply"
+)
+
 
 class HookMixin(BaseAgent):
     def _set_up_hooks(self) -> None:
@@ -103,6 +107,8 @@ def hooks_of(agent: HookMixin, name: HookName) -> list[Callable[..., Any]]:
 
 async def apply_reading_hooks(agent: HookMixin, stored: list[Json]) -> list[Json]:
     """The messages as the agent reads them for one reply, once its state is up to date."""
+    if not any(agent.hook_lists.values()) and _READING_METHODS.are_ours(agent):
+        return stored
     instruction = reply_context(agent).instruction
     if not (instruction and instruction.is_state_updated):
         await _bridge.through(agent).a_update_agent_state_before_reply(stored)

@@ -18,6 +18,12 @@ from tertulia.messages import Json
 ReplyFunction = Callable[..., tuple[bool, Any] | Awaitable[tuple[bool, Any]]]
 Trigger = type | str | Agent | Callable[[Any], bool] | list[Any]
 
+_ANYONE = [Agent, None]
+_REPLY_METHODS = _bridge.Methods(
+    "check_termination_and_human_reply", "generate_function_call_reply", "generate_tool_calls_reply",
+    "generate_code_execution_reply", "generate_oai_reply",
+)  # fmt: skip
+
 
 async def ask_for_reply(agent: Agent, instruction: Instruction | None = None, **arguments: Any) -> ReplyContext:
     """Call the agent's `generate_reply`. Gives the reply, with what the reply functions noted about it."""
@@ -62,12 +68,20 @@ class ReplyMixin(HookMixin):
         if messages is None and sender is None:
             raise AssertionError("generate_reply needs messages, a sender or both.")
         messages = await apply_reading_hooks(self, messages_to_answer(self, messages, sender))
+        # With no override to look for, a built-in method is called straight away.
+        direct = _REPLY_METHODS.names if _REPLY_METHODS.are_ours(self) else ()
+        is_async = _bridge.is_async()
         for entry in tuple(self._reply_func_list):
-            if not self.__should_try(entry, sender, exclude):
+            function, config = entry["reply_func"], entry["config"]
+            if function is entry.get("placeholder") or not self.__should_try(entry, sender, exclude):
                 continue
-            function = entry["reply_func"]
-            result = await self.__call(entry, messages=messages, sender=sender, config=entry["config"])
-            if not isinstance(result, tuple | list) or len(result) != 2:
+            if function is not entry.get("built_in") or function.__name__ not in direct:
+                result = await self.__call(entry, messages=messages, sender=sender, config=config)
+            elif is_async:
+                result = await getattr(self, entry["twin"].__name__)(messages, sender, config)
+            else:
+                result = getattr(self, function.__name__)(messages, sender, config)
+            if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise TypeError(f"The reply function {function!r} must return (final, reply), not {result!r}.")
             if result[0]:
                 reply: Reply = result[1]
@@ -84,7 +98,7 @@ class ReplyMixin(HookMixin):
 
     def __should_try(self, entry: Json, sender: Agent | None, exclude: Any) -> bool:
         function = entry["reply_func"]
-        if function is entry.get("placeholder") or function in exclude:
+        if function in exclude:
             return False
         if function is entry.get("built_in"):
             return entry["twin"] not in exclude and _matches(entry["trigger"], sender)
@@ -173,7 +187,7 @@ class ReplyMixin(HookMixin):
 
 def built_in(method: ReplyFunction, twin: ReplyFunction, trigger: Any = None) -> Json:
     """The entry for one of our reply methods and its `a_` twin."""
-    entry = _entry(trigger or [Agent, None], method, None, None)
+    entry = _entry(trigger or _ANYONE, method, None, None)
     return entry | {"built_in": method, "twin": twin, "ignore_async_in_sync_chat": True}
 
 
@@ -194,6 +208,8 @@ def _entry(trigger: Any, function: ReplyFunction, config: Any, reset_config: Any
 
 
 def _matches(trigger: Any, sender: Agent | None) -> bool:
+    if trigger is _ANYONE:
+        return True
     if isinstance(trigger, list):
         return any(_matches(member, sender) for member in trigger)
     if trigger is Agent:  # checking a protocol is slow, and only agents send

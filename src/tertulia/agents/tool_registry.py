@@ -22,6 +22,7 @@ class ToolRegistryMixin(BaseAgent):
         self.__add_functions(function_map or {})
         for function in [functions] if callable(functions) else functions or ():
             self.register_for_llm()(_as_tool(function))
+        self.own_function_names = frozenset(self._offered)  # given as `functions`, so meant to be run
 
     # What this agent runs
 

@@ -45,7 +45,10 @@ def valid_messages(messages: Iterable[Json]) -> list[Json]:
             sent.pop()
         origin = getattr(message, "origin", _NO_ORIGIN)
         sent.append(Message.of(clean, origin) if origin.reasoning and role == "assistant" else clean)
-        if calls:
+        if calls and len(calls) == 1 and not origin.outcomes:
+            sent.append({"role": "tool", "tool_call_id": (call_id := calls[0].get("id")), "content": _NO_RESULT})
+            awaited[call_id] = sent[-1:]
+        elif calls:
             results = [{"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT} for call in calls]
             sent += results
             awaited |= _by_id(results, origin.outcomes)  # some servers use one id again in every turn
@@ -60,8 +63,6 @@ def _by_id(results: list[Json], outcomes: list[str] | None) -> dict[str | None, 
     if outcomes:
         for result, outcome in zip(results, outcomes, strict=False):
             result["content"] = outcome
-    if len(results) == 1:
-        return {results[0]["tool_call_id"]: results}
     places: dict[str | None, list[Json]] = {}
     for result in results:
         places.setdefault(result["tool_call_id"], []).append(result)

@@ -184,14 +184,14 @@ class Team:
         return [self.answer_from] if self.streams or speaks_only_to(self.answer_from, self.user, group) else []
 
     def _find_executors(self) -> None:
-        """A function that a model is offered and that nobody runs goes to the user's proxy, or else to its owner."""
+        """Those of an agent's `functions` that nobody runs go to the user's proxy, or else to the agent itself."""
         if self._runs_own_tools:
             return
         present = self.lead.groupchat.agents if self.lead.hosts_group else [self.user, self.lead]
         ours = [agent for agent in present if isinstance(agent, ConversableAgent)]
         for agent in ours:
             for name, function in agent.offered_functions().items():
-                if not any(other.can_execute_function(name) for other in ours):
+                if name in agent.own_function_names and not any(other.can_execute_function(name) for other in ours):
                     (self.user if self.user in ours else agent).register_for_execution(name)(function)
 
 

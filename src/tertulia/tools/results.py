@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import AsyncIterator, Callable, Iterator
-from decimal import Decimal
 from typing import Any
 
 MAX_RESULT = 400_000  # characters: about 100,000 tokens
@@ -40,6 +39,8 @@ def as_json_text(value: Any) -> str:
 def as_plain_text(value: Any) -> str:
     """`str(value)`, but with arrays and tables in full."""
     if type(value) is int:
+        from decimal import Decimal
+
         return str(Decimal(value))  # str() refuses one of more than 4,300 digits
     try:
         return str(_with_all_in_full(value))
