@@ -73,14 +73,15 @@ class ReplyMixin(HookMixin):
         is_async = _bridge.is_async()
         for entry in tuple(self._reply_func_list):
             function, config = entry["reply_func"], entry["config"]
-            if function is entry.get("placeholder") or not self.__should_try(entry, sender, exclude):
+            name = function.__name__ if entry.get("built_in") == function else None
+            if entry.get("placeholder") == function or not self.__should_try(entry, sender, exclude):
                 continue
-            if function is not entry.get("built_in") or function.__name__ not in direct:
+            if name is None or name not in direct:
                 result = await self.__call(entry, messages=messages, sender=sender, config=config)
             elif is_async:
-                result = await getattr(self, entry["twin"].__name__)(messages, sender, config)
+                result = await getattr(self, f"a_{name}")(messages, sender, config)
             else:
-                result = getattr(self, function.__name__)(messages, sender, config)
+                result = getattr(self, name)(messages, sender, config)
             if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise TypeError(f"The reply function {function!r} must return (final, reply), not {result!r}.")
             if result[0]:

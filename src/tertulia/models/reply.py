@@ -123,7 +123,7 @@ def _normalised_choice(choice: Json) -> Json:
         raise error_in(choice)
     given = choice.get("finish_reason")
     word = given and given.partition(":")[0].lower()  # Gemini adds its own reason after a colon
-    finish_reason = _FINISH_REASONS.get(word, word)
+    finish_reason = word and _FINISH_REASONS.get(word, word)
     if finish_reason == "error":
         raise BrokenAnswer(f'The model stopped with the finish reason "{given}".')
     if finish_reason != given:
