@@ -230,6 +230,7 @@ def test_health_metrics_and_reference_need_no_key(serve, server, deployment):
     assert "tertulia_turns_running 0.0" in nobody.get("/metrics").text
     declared = nobody.get("/openapi.json").json()["paths"]["/conversations/{id}/messages"]["post"]["responses"]
     assert set(declared) == {"200", "202", "4XX", "5XX"} and "Problem" in str(declared["4XX"])
+    assert "/v1/models" in nobody.get("/openapi.json").json()["paths"]
     reference = nobody.get("/docs")
     assert reference.is_success and "script-src 'self'" in reference.headers["content-security-policy"]
 
