@@ -61,3 +61,16 @@ def test_a_module_that_a_cell_imports_and_then_mends_is_read_again():
     first = "open('calc.py', 'w').write('n = 1')\nimport calc\nopen('calc.py', 'w').write('n = 22')"
     cells = [f"```python\n{code}\n```" for code in (first, "import calc\nprint('n is', calc.n)")]
     assert "n is 22" in team(*cells, "Done.", keep_variables=True)[0].ask("q").transcript[-2]["content"]
+
+
+def test_git_tells_the_truth_about_a_package_tree_and_cannot_clean_backups_away(backend):
+    Path("w/node_modules/lib").mkdir(parents=True)
+    for name, text in {"calc.py": "old = 1", ".gitignore": "node_modules/", "node_modules/lib/a.js": ""}.items():
+        Path("w", name).write_text(text)
+    commit = "git init -q && git add -A && git -c user.name=a -c user.email=a@example.com commit -qm first"
+    subprocess.run(commit, shell=True, cwd="w", check=True)
+    run = proxy(code_execution_config={"work_dir": "w"}).execute_code_blocks
+    assert run([("sh", "git status --short")])[1].strip() == ""
+    run([("python", "# filename: calc.py\nnew = 2")])
+    run([("sh", "git clean -fdx")])
+    assert [file.read_text() for file in Path("w/.tertulia-env/replaced").rglob("calc.py")] == ["old = 1"]

@@ -281,3 +281,13 @@ def test_ag2s_ag_ui_stream_keeps_its_callers_apart(server):
     with listening(lambda _: AGUIStream(agent).build_asgi(), lifespan="off") as address:
         assert [text_in(run_ag_ui(address, "1", text)) for text in ("I am first.", "Second.")] == ["Hello there."] * 2
     assert "I am first." not in server.prompt("guide")
+
+
+def test_in_a_group_the_user_approves_a_remote_call_and_goes_on_after_a_failure(url, server, booked, call):
+    server.model("bot", Call("book", nights=2), Refuse(401), "It is booked.")
+    user, remote = proxy(), RemoteAgent(url, api_key="key-of-ana-0123")
+    team = Team(user, GroupChatManager(GroupChat([user, remote], speaker_selection_method="round_robin")))
+    assert "May I run this?" in call(team.ask, "Two nights.").text
+    with pytest.raises(RemoteAgentError):
+        call(team.ask, "yes")
+    assert (call(team.ask, "And?").text, booked) == ("It is booked.", [2])

@@ -36,7 +36,7 @@ def serve(
     tokens: Tokens = int(Limits.tokens),
     seconds: Seconds = Limits.seconds,
     max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = int(Limits.body_bytes),
-    max_per_minute: Annotated[int, typer.Option(min=1, help="A user's messages and new conversations.")] = int(
+    max_per_minute: Annotated[int, typer.Option(min=1, help="A user's messages, uploads and new chats.")] = int(
         Limits.per_minute
     ),
     max_user_turns: Annotated[int, typer.Option(min=1, help="A user's turns at once.")] = int(Limits.user_turns),

@@ -60,6 +60,7 @@ def plan(
     for repository in users_repositories:
         view.restrict(repository.dot_git, "hide")  # Even if `read` lists it: its config may hold tokens.
         view.protect(repository.files_run_by_git())
+        view.protect([os.path.join(work, folders.ENVIRONMENT, "replaced")])  # or `git clean` would take the backups
     return view, users_repositories
 
 

@@ -155,7 +155,14 @@ class Repository:
         for path in (_settings("--global").get("core.excludesfile", usual), folder / "info/exclude"):
             with suppress(OSError):
                 ignored += Path(path).expanduser().read_bytes() + b"\n"
-        folders.place(folder, "info/exclude", ignored.decode(errors="replace"))
+        # In a working copy a package tree is a link, which a rule for folders would miss.
+        folders.place(folder, "info/exclude", ignored.decode(errors="replace") + "\n".join(self._ignored_packages()))
+
+    def _ignored_packages(self) -> list[str]:
+        with suppress(OSError), folders.open_file(Path(self.dot_git).parent, ".gitignore") as file:
+            rules = file.read(1 << 20).decode(errors="replace").split()
+            return [rule.rstrip("/") for rule in rules if rule.strip("/") in folders.PACKAGES]
+        return []
 
     def _git(self, stand_in: Path, *arguments: str) -> list[str]:
         env = {"GIT_DIR": str(stand_in), "GIT_WORK_TREE": self.root, "GIT_LITERAL_PATHSPECS": "1"}
