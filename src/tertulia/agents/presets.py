@@ -15,7 +15,7 @@ from tertulia.messages import Json
 from tertulia.models.defaults import FIND_A_MODEL
 from tertulia.models.wrapper import OpenAIWrapper
 
-# Each word of these was measured: run benchmarks/quality before and after a change.
+# Small models are sensitive to this wording: run benchmarks/quality before and after a change.
 _WITH_CODE = """\
 You are a capable assistant. Answer in words when that is enough, and end that answer with TERMINATE. But whenever a \
 task involves calculating, counting, files or fresh data, never work it out in your head: write one complete program \
