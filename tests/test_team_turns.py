@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
-from support import Refuse, proxy
+from support import Ends, Refuse, proxy
 
 from tertulia import Answer, AssistantAgent, Budget, GroupChat, GroupChatManager, Refused, Session, Team, events
 from tertulia.errors import ConfigError, ModelError
@@ -78,6 +78,11 @@ def test_code_that_is_run_shows_only_when_asked_for(server, streamed, stream, me
     assert [event.text for event in seen if isinstance(event, events.TextEnded)] == messages
     assert "".join(words(seen)) == "".join(messages)
     assert ("hush" in repr(seen), answer.text) == (bool(stream), "42.")
+
+
+def test_code_that_was_cut_off_is_not_shown_either(server, streamed):
+    bot = assistant(server, Ends("Let me see.\n```python\nprint('hush", "length"), "42.")
+    assert "".join(words(streamed(Team(proxy(code_execution_config={}), bot))[0])) == "Let me see.42."
 
 
 @pytest.mark.parametrize("runs_code", [False, {}])

@@ -9,7 +9,7 @@ from tertulia import _bridge, events
 from tertulia.agents.chat import Chat
 from tertulia.agents.termination import has_code_to_run
 from tertulia.groups import rules
-from tertulia.messages import TERMINATE, Json, text_of, without_terminate
+from tertulia.messages import TERMINATE, Json, origin_of, text_of, without_terminate
 
 Show = Callable[[events.Event], object]
 
@@ -109,7 +109,10 @@ class UserView:
 
     def _complete(self, agent: str, message: Json) -> None:
         whole = without_terminate(text_of(message))
-        if not self._shows_code and has_code_to_run(message, self._chat.sender, self._chat.recipient):
+        is_unfinished_code = origin_of(message).cut_off and self._chat_runs_code()
+        if not self._shows_code and (
+            is_unfinished_code or has_code_to_run(message, self._chat.sender, self._chat.recipient)
+        ):
             whole = _FENCE.split(whole)[0].rstrip()
         if not whole.startswith("".join(self._draft.shown)):
             self._withdraw(agent)
