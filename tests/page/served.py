@@ -1,6 +1,8 @@
 """A real served team for the browser tests, mounted under a prefix, behind a front that can fail like a proxy."""
 
 import asyncio
+import os
+import random
 import re
 import socket
 import threading
@@ -20,6 +22,7 @@ from tertulia.server import Caller, create_app
 KEYS = {"ana": "ana-key", "ben": "ben-key", "max": "max-key", "operator": "operator-key"}
 ROLES = {"max": ["manager"], "operator": ["operator"]}
 HOLD = "HOLD"
+LAG = float(os.environ.get("PAGE_LAG", 0))  # seconds; a slow network exposes races in the page and its tests
 BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
 
 
@@ -42,6 +45,15 @@ def pace(model_server):
 
     model_server.RequestHandlerClass = Paced
     return gate
+
+
+def lagging(send):
+    async def send_late(message):
+        if message["type"] == "http.response.start":
+            await asyncio.sleep(random.uniform(0, LAG))
+        await send(message)
+
+    return send_late
 
 
 class Site:
@@ -81,6 +93,9 @@ class Site:
             return await HTMLResponse("<h1>Bad gateway</h1>", 502)(scope, receive, send)
         if scope["path"].endswith("/events"):
             self.resumed_from.append(int(dict(scope["headers"]).get(b"last-event-id", 0)))
+        if LAG and b"Chrome" in dict(scope["headers"])[b"user-agent"]:
+            await asyncio.sleep(random.uniform(0, LAG))
+            send = lagging(send)
         return await self._mounted(scope, receive, send)
 
     def cut(self):

@@ -133,6 +133,7 @@ def test_the_list_pages_and_deletes_by_keyboard_on_a_small_screen(page, serve, s
     page.keyboard.press("Enter")
     button(page, "Delete").press("Enter")
     expect(page.get_by_text("What shall we work on?")).to_be_visible()
+    expect(page.get_by_text("Conversation deleted")).to_be_attached()
     assert site.call("GET", f"conversations/{oldest}").status_code == 404
 
 

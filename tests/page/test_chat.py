@@ -198,3 +198,18 @@ def test_a_long_conversation_opens_at_its_end_and_draws_the_rest_on_request(page
     expect(page.get_by_label("Messages").get_by_text("Question 5")).to_be_in_viewport()
     page.get_by_text("Turn 1", exact=False).first.click()
     expect(transcript(page).get_by_text("Answer 0")).to_be_visible()
+
+
+def test_a_click_counts_while_the_last_receipt_is_still_on_its_way(page, serve, server):
+    server.model("m", Refuse(401), Refuse(429), "Here")
+    site, held = serve(), []
+    enter(page, site, conversation=site.converse("Hello"))
+    page.route("**/retry?*", lambda route: held.append((route, route.fetch())), times=1)
+    button(page, "Try again").click()
+    expect(answers(page).last).to_contain_text("rate limit")
+    button(page, "Try again").click()
+    while not held:
+        page.wait_for_timeout(10)
+    route, receipt = held[0]
+    route.fulfill(response=receipt)
+    expect(answers(page).last).to_have_text("Here")

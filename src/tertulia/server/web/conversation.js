@@ -25,7 +25,8 @@ export class Conversation {
   #heard = 0;
   #unconfirmed = null;
   #unsentId = null; // made for a first message that may not have arrived
-  #busy = false;
+  #request = null; // the one under way
+  #hasArrived = false; // an event has shown that the server took it
 
   /** With no `id`, it is made on the server at the first message. `onGone` hears that there is no such conversation. */
   constructor(me, id, onGone) {
@@ -121,6 +122,7 @@ export class Conversation {
   }
 
   #began(event) {
+    this.#hasArrived = true;
     if (event.content !== undefined && event.content === this.#unconfirmed?.content) this.#confirm();
     if (event.type === "message") thread.add({ ...event, role: "user" });
     else thread.retire();
@@ -151,20 +153,22 @@ export class Conversation {
 
   // Sending
 
-  /** One request at a time. A conflict means that the page has fallen behind, so it catches up. */
+  /** One request at a time. An answer can outrun its request's receipt, and what the person does next must not be lost. */
   async #attempt(work) {
-    if (this.#busy) return;
-    this.#busy = true;
+    if (this.#hasArrived) await this.#request;
+    if (this.#request) return;
+    this.#hasArrived = false;
     complain();
-    try {
-      await work();
-    } catch (error) {
-      if (this.#life.signal.aborted) return;
-      complain(error);
-      if (this.id && [404, 409].includes(error.status)) await this.#open();
-    } finally {
-      this.#busy = false;
-    }
+    this.#request = work()
+      .catch((error) => this.#recover(error))
+      .finally(() => (this.#request = null));
+  }
+
+  /** A conflict means that the page has fallen behind, so it catches up. */
+  async #recover(error) {
+    if (this.#life.signal.aborted) return;
+    complain(error);
+    if (this.id && [404, 409].includes(error.status)) await this.#open();
   }
 
   /** Send what the message box holds. */
