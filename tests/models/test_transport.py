@@ -128,7 +128,7 @@ def test_certificates_are_checked_and_a_success_never_loads_the_sdk(call, truste
     if trusted:
         assert (done.stdout, done.stderr) == ("Hi False\n", "")
     else:
-        assert "certificate verify failed" in done.stderr and "SSL_CERT_FILE" in done.stderr and not server.requests
+        assert "local issuer certificate" in done.stderr and "SSL_CERT_FILE" in done.stderr and not server.requests
 
 
 @pytest.mark.parametrize("azure", [{}, {"api_type": "azure", "api_version": "v9"}], ids=["openai", "azure"])

@@ -1,8 +1,11 @@
+import _socket
 import os
-import socket
+from urllib.parse import urlsplit
 
 import pytest
 from providers.wires import WIRES, WireServer
+
+from tertulia.models.providers import curl
 
 
 @pytest.fixture(autouse=True)
@@ -14,13 +17,15 @@ def _loopback_only(monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, str(tmp_path / name))
-    resolve = socket.getaddrinfo
+    resolve, handle_for = _socket.getaddrinfo, curl._handle_for
 
-    def only_loopback(host, *args, **kwargs):
+    def checked(host):
         assert host in ("127.0.0.1", b"127.0.0.1", "localhost"), f"A test tried to reach {host}"
-        return resolve(host, *args, **kwargs)
+        return host
 
-    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+    # Beneath `socket.getaddrinfo`, since a patch of that would send every call through the OpenAI SDK.
+    monkeypatch.setattr(_socket, "getaddrinfo", lambda host, *rest: resolve(checked(host), *rest))
+    monkeypatch.setattr(curl, "_handle_for", lambda to: checked(urlsplit(to.url).hostname) and handle_for(to))
 
 
 @pytest.fixture

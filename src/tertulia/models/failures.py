@@ -11,7 +11,6 @@ from typing import Any
 
 from tertulia.errors import ConfigError, ContextOverflow, ModelError
 from tertulia.messages import Json
-from tertulia.models import retired
 from tertulia.models.overflow import share_that_fits
 from tertulia.secrets import known, redacted, secrets_in
 
@@ -56,6 +55,10 @@ class Unreachable(ProviderError):
     """The connection failed."""
 
 
+class Untrusted(Unreachable):
+    """The server's certificate was not accepted."""
+
+
 class BrokenAnswer(ProviderError):
     """An answer began well and then broke off, held an error or could not be read."""
 
@@ -68,6 +71,19 @@ def refusal(status: int, body: Any, headers: Mapping[str, str] | None = None) ->
     return ProviderError(
         reason_in(error), status, code if isinstance(code, str) else None, body=error, headers=lower_case
     )
+
+
+def unreachable(error: BaseException) -> Unreachable:
+    """The error for an SDK's failed connection, in the words of the cause beneath its wrappings."""
+    said, seen = type(error).__name__, set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
+        said = str(cause) or said
+        if isinstance(cause, OSError) and type(cause).__module__ in ("builtins", "ssl", "socket"):
+            break
+        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+    return Untrusted(said) if "certificate" in said.lower() else Unreachable(said)
 
 
 def error_in(answer: Json) -> BrokenAnswer:
@@ -117,7 +133,7 @@ def is_transient(error: BaseException) -> bool:
     if not isinstance(error, ProviderError):
         return isinstance(error, TimeoutError)
     is_final = error.code == "insufficient_quota" or (error.headers or {}).get("x-should-retry") == "false"
-    if is_final or share_that_fits(error) or "CERTIFICATE_VERIFY_FAILED" in str(error):
+    if is_final or share_that_fits(error) or isinstance(error, Untrusted):
         return False
     if error.status_code is None:
         return isinstance(error, Unreachable | BrokenAnswer)
@@ -155,9 +171,11 @@ def explained(error: Exception, entry: str, settings: Json) -> Exception:
 
 
 def _wording(error: Exception, entry: str, said: str, model: str) -> str:
+    from tertulia.models import retired
+
     status, own_advice = getattr(error, "status_code", None), getattr(error, "advice", "")
     if isinstance(error, Unreachable):
-        advice = _UNTRUSTED if "certificate" in said.lower() else "Check base_url, and that the server is running."
+        advice = _UNTRUSTED if isinstance(error, Untrusted) else "Check base_url, and that the server is running."
         return f"{entry} could not be reached: {said.rstrip('.')}. {advice}"
     if isinstance(error, ContextOverflow) or share_that_fits(error):
         return f"{entry}: {_TOO_LONG} ({said}) {own_advice}".rstrip()

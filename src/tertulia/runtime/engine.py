@@ -260,8 +260,8 @@ def this_process() -> str:
 
 def load_what_turns_need(engine: Engine) -> None:
     """Else the first turn would load these on the loop, and stall everything else. It blocks."""
-    for module in ("aiohttp", "tertulia.models.providers.ollama", "tertulia.models.providers.openai_sdk"):
-        import_module(module)
+    for module in ("ollama", "openai_sdk"):
+        import_module(f"tertulia.models.providers.{module}")
 
     usage.rates_for("gpt-4")
     with suppress(Exception):  # a team that cannot be built fails its turns, which tell the operator why

@@ -92,7 +92,7 @@ def _for_openai(options: Json) -> Json:
     key = options.get("api_key") or (exported if not url or may_go_to(exported, url) else "")
     if not key and not url:
         raise ConfigError('There is no API key. Set OPENAI_API_KEY, or give the entry an "api_key".')
-    if url and (parts := urlsplit(str(url))).username:  # aiohttp refuses a password in the URL beside a key
+    if url and (parts := urlsplit(str(url))).username:  # it takes the key's place, as in the SDK
         login = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
         options["default_headers"] = {"Authorization": f"Basic {login}", **options.get("default_headers", {})}
         url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()

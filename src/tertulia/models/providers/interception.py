@@ -1,5 +1,7 @@
 """Whether the program has patched or instrumented the OpenAI SDK. This module never imports the SDK."""
 
+import _socket
+import socket
 import sys
 from types import FunctionType
 from typing import Literal
@@ -40,6 +42,12 @@ def intercepted_style(path: str) -> Style | None:
         return None
     styles: tuple[Style, Style] = ("async", "sync") if _bridge.is_async() else ("sync", "async")
     return next((style for style in styles if any(_is_replaced(*place) for place in _WATCHED[path, style])), None)
+
+
+def are_sockets_patched() -> bool:
+    """Whether the program guards or reroutes Python's sockets, as pytest-socket and PySocks do. libcurl has its own."""
+    is_pythons = socket.socket.__module__ == "socket" and socket.socket.connect is _socket.socket.connect
+    return not is_pythons or getattr(socket.getaddrinfo, "__globals__", None) is not vars(socket)
 
 
 def is_mocked(path: str) -> bool:

@@ -1,6 +1,7 @@
 """OpenAI, Azure and every compatible server."""
 
 import os
+import sys
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ from tertulia.messages import Json
 from tertulia.models.failures import ProviderError
 from tertulia.models.providers import OnChunk, Traits, http, responses
 from tertulia.models.providers.connection import NO_KEY, Connection
-from tertulia.models.providers.interception import Style, intercepted_style, is_mocked
+from tertulia.models.providers.interception import Style, are_sockets_patched, intercepted_style, is_mocked
 from tertulia.models.quirks import VIA_RESPONSES
 from tertulia.models.settings import api_type_of, origin_of_url
 
@@ -37,7 +38,6 @@ class OpenAICompatible:
             is_openai=connection.is_openai,
             api="/responses" * self._is_responses,
             caches_prompts=lambda model: is_openrouter and "claude" in model,
-            load=http.load,
             as_raised=self._as_raised,
         )
 
@@ -84,13 +84,16 @@ class OpenAICompatible:
             return "async" if hasattr(own, "aclose") else "sync"
         if style := intercepted_style(path):
             return style
-        return ("async" if _bridge.is_async() else "sync") if self._only_the_sdk_can else None
+        if self._only_the_sdk_can or are_sockets_patched():
+            return "async" if _bridge.is_async() else "sync"
+        return None
 
     @cached_property
     def _only_the_sdk_can(self) -> bool:
         has_socks_proxy = (http.proxy_for(self.endpoint) or "").startswith("socks")
         has_key_function = callable(self.connection.options.get("api_key"))
-        return has_socks_proxy or has_key_function or any(map(os.environ.get, _READ_BY_THE_SDK))
+        is_windows = sys.platform == "win32"  # whose event loop cannot watch libcurl's sockets
+        return is_windows or has_socks_proxy or has_key_function or any(map(os.environ.get, _READ_BY_THE_SDK))
 
     def _finished(self, path: str, body: Json) -> Json:
         """The body with `extra_body`, once its own keys are known to be the API's."""

@@ -16,11 +16,10 @@ from tertulia._bridge.per_loop import PerLoop
 from tertulia.errors import ConfigError, ModelError
 from tertulia.messages import Json
 from tertulia.models import deadline
-from tertulia.models.failures import BrokenAnswer, ProviderError, Unreachable, error_in, refusal
+from tertulia.models.failures import BrokenAnswer, ProviderError, Unreachable, error_in, refusal, unreachable
 from tertulia.models.providers import OnChunk
 from tertulia.models.providers.connection import Connection
 from tertulia.models.providers.custom import as_json
-from tertulia.models.providers.http import root_cause
 from tertulia.models.providers.interception import Style
 from tertulia.models.streaming import DONE
 
@@ -174,7 +173,7 @@ def _as_our_errors() -> Iterator[None]:
     except (openai.APITimeoutError, httpx2.TimeoutException):
         raise TimeoutError from None
     except (openai.APIConnectionError, httpx2.TransportError) as error:
-        raise Unreachable(root_cause(error)) from None
+        raise unreachable(error) from None
     except openai.APIStatusError as error:
         headers = error.response.headers if isinstance(error.response, httpx2.Response) else {}
         status = next((code for code, kind in _ERRORS.items() if isinstance(error, kind)), error.status_code)

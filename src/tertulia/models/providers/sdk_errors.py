@@ -7,8 +7,7 @@ from typing import Any
 
 from tertulia.errors import ConfigError
 from tertulia.messages import Json
-from tertulia.models.failures import BrokenAnswer, ProviderError, Unreachable, error_in, refusal
-from tertulia.models.providers.http import root_cause
+from tertulia.models.failures import BrokenAnswer, ProviderError, error_in, refusal, unreachable
 
 _SETUP = {
     "NoRegionError": 'Bedrock needs a region. Set AWS_REGION, or give the entry an "aws_region".',
@@ -54,7 +53,7 @@ def _translated(error: Exception) -> Exception:
     if "Timeout" in kinds:
         return TimeoutError()
     if any(kind in kinds for kind in ("Connect", "TransportError", "ProtocolError", "NoResponse", "SSLError")):
-        return Unreachable(root_cause(cause))
+        return unreachable(cause)
     if "unexpected keyword" in str(cause) or "extra_forbidden" in str(cause) or "ParamValidationError" in kinds:
         return TypeError(f"llm_config has a setting that this provider lacks or cannot use: {cause}")
     if isinstance(body, dict):

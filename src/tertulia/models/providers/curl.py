@@ -1,0 +1,166 @@
+"""One HTTP request over libcurl, in a sync chat or an async one. Connections are kept for the next request."""
+
+import asyncio
+import math
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pycurl
+
+from tertulia import _bridge
+from tertulia._bridge.per_loop import PerLoop
+from tertulia.models import deadline
+from tertulia.models.failures import Unreachable, Untrusted
+from tertulia.models.providers.curl_multi import BlockingMulti, LoopMulti
+
+OnData = Callable[[bytes], None]
+
+
+class Target(NamedTuple):
+    """Where a request goes, and how long each step may take."""
+
+    url: str
+    headers: list[str]
+    proxy: str | None
+    connect_seconds: float
+    silence_seconds: float
+
+
+class Transfer:
+    """A POST, or with no content a GET.
+
+    Args:
+        target: Where it goes.
+        content: The request's body.
+        on_data: Gets the body of a successful answer as it arrives, in place of `content`.
+    """
+
+    def __init__(self, target: Target, content: bytes | None, on_data: OnData | None) -> None:
+        self._on_data = on_data
+        self._header_lines: list[bytes] = []
+        self._pieces: list[bytes] = []
+        self._curl = curl = _handle_for(target)
+        curl.setopt(pycurl.HEADERFUNCTION, self._header_lines.append)
+        curl.setopt(pycurl.WRITEFUNCTION, self._pieces.append)
+        if content is not None:
+            curl.setopt(pycurl.POSTFIELDS, content)
+
+    @property
+    def status(self) -> int:
+        status: int = self._curl.getinfo(pycurl.RESPONSE_CODE)
+        return status
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """By names in lower case."""
+        fields = (line.decode("latin-1").partition(":") for line in self._header_lines)
+        return {name.lower(): value.strip() for name, colon, value in fields if colon}
+
+    @property
+    def content(self) -> bytes:
+        return b"".join(self._pieces)
+
+    async def perform(self) -> None:
+        """Send the request and read the whole answer. Leaving early drops the connection, which stops the server."""
+        try:
+            if _bridge.is_async():
+                await self._on_the_loop()
+            else:
+                self._on_this_thread()
+        except pycurl.error as error:
+            raise self._failure(*error.args) from None
+
+    def _on_this_thread(self) -> None:
+        deadline.check()
+        try:
+            multi = _idle.pop()
+        except IndexError:
+            multi = BlockingMulti()
+        try:
+            multi.perform(self._curl, self._pass_on)
+        finally:
+            _idle.append(multi)
+
+    async def _on_the_loop(self) -> None:
+        multi = await _per_loop.get()
+        try:
+            failure = await (self._streamed(multi) if self._on_data else multi.start(self._curl))
+        finally:
+            multi.stop(self._curl)
+        if failure:
+            raise failure
+
+    async def _streamed(self, multi: LoopMulti) -> Exception | None:
+        has_news, pieces = asyncio.Event(), self._pieces
+
+        def arrived(piece: bytes) -> None:
+            pieces.append(piece)
+            has_news.set()
+
+        self._curl.setopt(pycurl.WRITEFUNCTION, arrived)
+        ended = multi.start(self._curl)
+        ended.add_done_callback(lambda _: has_news.set())
+        self._pass_on()
+        while not ended.done():
+            await has_news.wait()
+            has_news.clear()
+            self._pass_on()
+        return ended.result()
+
+    def _pass_on(self) -> None:
+        """Not from libcurl's own callback, which would swallow a listener's exception."""
+        if self._on_data and self._pieces and self.status < 300:
+            arrived = self.content
+            self._pieces.clear()
+            self._on_data(arrived)
+
+    def _failure(self, code: int, message: str) -> Exception:
+        if code == pycurl.E_OPERATION_TIMEDOUT:
+            return TimeoutError()
+        if code in (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE):
+            return Untrusted(message)
+        if code == pycurl.E_COULDNT_CONNECT and (number := self._curl.getinfo(pycurl.OS_ERRNO)):
+            message = f"{message} ({os.strerror(number)})"
+        return Unreachable(re.sub(r"'\w+://.*", "the proxy's URL", message))  # which may hold a password
+
+
+def _handle_for(target: Target) -> pycurl.Curl:
+    curl = pycurl.Curl()
+    curl.setopt(pycurl.URL, target.url)
+    curl.setopt(pycurl.HTTPHEADER, target.headers)
+    curl.setopt(pycurl.PROXY, target.proxy or "")
+    curl.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)  # a redirect may name any scheme
+    curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
+    curl.setopt(pycurl.ACCEPT_ENCODING, "gzip")
+    curl.setopt(pycurl.NOSIGNAL, True)
+    curl.setopt(pycurl.CONNECTTIMEOUT_MS, math.ceil(target.connect_seconds * 1000))
+    curl.setopt(pycurl.LOW_SPEED_LIMIT, 1)
+    curl.setopt(pycurl.LOW_SPEED_TIME, math.ceil(target.silence_seconds))
+    if target.url.startswith("https") or target.proxy:
+        _trust_what_the_sdk_does(curl)
+    return curl
+
+
+def _trust_what_the_sdk_does(curl: pycurl.Curl) -> None:
+    """The authorities that the environment names, or else the system's."""
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    if not file and not folder:
+        curl.setopt(pycurl.SSL_OPTIONS, pycurl.SSLOPT_NATIVE_CA)
+        return
+    for file_option, folder_option in ((pycurl.CAINFO, pycurl.CAPATH), (pycurl.PROXY_CAINFO, pycurl.PROXY_CAPATH)):
+        curl.setopt(file_option, os.fsencode(file) if file else None)
+        curl.setopt(folder_option, os.fsencode(folder) if folder and not file else None)
+
+
+def _leave_to_the_parent() -> None:
+    """Using or closing these connections in a forked child would spoil them for its parent."""
+    _inherited.extend(_idle)
+    _idle.clear()
+
+
+_idle: list[BlockingMulti] = []  # each serves one thread at a time
+_inherited: list[BlockingMulti] = []
+_per_loop = PerLoop(LoopMulti, LoopMulti.close)
+_bridge.after_fork(_leave_to_the_parent)
