@@ -115,6 +115,8 @@ def parts_of(content: str | list[Json]) -> list[Json]:
 def text_of(message: Mapping[str, Any]) -> str:
     """A message's text, whatever its content is. A template that is a function has none yet."""
     content = message.get("content")
+    if type(content) is str:
+        return content
     if isinstance(content, list):
         return "".join(part.get("text", "<image>") if isinstance(part, dict) else str(part) for part in content)
     return "" if content is None or callable(content) else str(content)
@@ -132,14 +134,17 @@ def safe_name(name: str) -> str:
 
 def calls_in(message: Mapping[str, Any]) -> list[Json]:
     """The `{name, arguments}` of each call in a message, in either style."""
-    calls = [call.get("function") or {} for call in message.get("tool_calls") or ()]
+    tool_calls = message.get("tool_calls")
+    calls = [call.get("function") or {} for call in tool_calls] if tool_calls else []
     return [*calls, message["function_call"]] if message.get("function_call") else calls
 
 
 def spelled_out(message: Mapping[str, Any]) -> str:
     """A message as text alone, its calls included."""
-    calls = [f"[calls {call.get('name')}({call.get('arguments') or ''})]" for call in calls_in(message)]
-    return "\n".join(filter(None, [text_of(message), *calls]))
+    if not (calls := calls_in(message)):
+        return text_of(message)
+    lines = [f"[calls {call.get('name')}({call.get('arguments') or ''})]" for call in calls]
+    return "\n".join(filter(None, [text_of(message), *lines]))
 
 
 def turn_starts(messages: list[Json]) -> Iterator[int]:

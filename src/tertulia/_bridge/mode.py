@@ -41,7 +41,7 @@ def is_async() -> bool:
 
 def cancelled() -> bool:
     """Whether whoever waits for this worker thread has given up. A thread cannot be stopped, so it must ask."""
-    return any(stop.is_set() for stop in mode.get().stops)
+    return any(map(threading.Event.is_set, mode.get().stops))
 
 
 def check_cancelled() -> None:

@@ -16,6 +16,8 @@ from tertulia.models.cache import AbstractCache
 from tertulia.session import Session
 from tertulia.usage import Ledger
 
+_FILE_EVENTS = (events.CodeFinished, events.FilesChanged)
+
 
 def current_chat() -> "Chat | None":
     """The innermost chat that the running code is part of."""
@@ -69,8 +71,8 @@ class Chat:
             self.stop("stalled")
 
     def _has_own_limit(self) -> bool:
-        pair = (self.sender, self.recipient)
-        return self.is_capped or bool(self.members) or any(getattr(a, "has_reply_limit", False) for a in pair)
+        is_limited = getattr(self.sender, "has_reply_limit", False) or getattr(self.recipient, "has_reply_limit", False)
+        return self.is_capped or bool(self.members) or is_limited
 
     async def run(self, talk: effects.Work[None]) -> None:
         """Run `talk` as this chat: with its agents locked, its cost counted and its budget kept."""
@@ -107,7 +109,7 @@ class Chat:
     def _count(self, event: events.Event) -> None:
         if isinstance(event, events.ModelCalled):
             self.ledger.add(event.usage)
-        elif isinstance(event, events.CodeFinished | events.FilesChanged):
+        elif isinstance(event, _FILE_EVENTS):
             self.files.update(dict.fromkeys(event.files))
 
 

@@ -1,6 +1,7 @@
 """Sending and receiving. Replies are queued, not nested, so the stack stays flat however long the chat."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,7 +14,7 @@ from tertulia.agents.protocol import Agent
 from tertulia.agents.replies import ReplyMixin, ask_for_reply
 from tertulia.agents.scope import Envelope, Outbox, Scope
 from tertulia.agents.termination import closes_team_turn
-from tertulia.messages import Json, Message, Origin, as_dict, calls_in, origin_of
+from tertulia.messages import Json, Message, Origin, as_dict, origin_of
 
 STORE_ONLY = {"request_reply": False, "silent": True}
 """The options of a message that is neither shown nor answered."""
@@ -26,6 +27,26 @@ async def deliver(*envelopes: Envelope) -> None:
     outbox = Outbox(deque(envelopes))
     with _using(outbox):
         await _send_all(outbox)
+
+
+async def broadcast(sender: "DeliveryMixin", message: Json | str, origin: Origin, recipients: Sequence[Any]) -> None:
+    """Put a message that has been announced in each recipient's history, unseen and unanswered."""
+    is_plain = origin.announced and sender.silent is not False and _only_stores(sender)
+    is_plain = is_plain and not hooks_of(sender, "process_message_before_send")
+    name, sent_to = sender.name, sender.chat_messages
+    sent, received = _own_copy(message, "assistant", name, origin), _own_copy(message, "user", name, origin)
+    for recipient in recipients:
+        if is_plain and _only_stores(recipient):
+            sent_to[recipient].append(Message.of(sent, origin))
+            recipient.chat_messages[sender].append(Message.of(received, origin))
+        else:  # with a copy, since a send hook may change its message in place
+            await deliver(Envelope(sender, as_dict(message).copy(), recipient, origin, STORE_ONLY))
+
+
+def _only_stores(agent: object) -> bool:
+    """Whether nothing of a program's or a subclass's would run if this agent sent or received a message."""
+    is_ours = isinstance(agent, DeliveryMixin) and _DELIVERY_METHODS.of_class(type(agent)) == _OUR_DELIVERY
+    return is_ours and agent.__dict__.keys().isdisjoint(_DELIVERY_METHODS.names)
 
 
 async def _send_all(outbox: Outbox) -> None:
@@ -176,6 +197,10 @@ class DeliveryMixin(ReplyMixin):
     _message_to_dict = staticmethod(as_dict)
 
 
+_DELIVERY_METHODS = _bridge.Methods("send", "receive", alone=("_receive_message", "_process_received_message"))
+_OUR_DELIVERY = _DELIVERY_METHODS.of_class(DeliveryMixin)
+
+
 def _origin_for(message: Json | str) -> Origin:
     """For a message that the program sends itself. A model's reply keeps what the model's provider needs back."""
     made = origin_of(message)
@@ -184,6 +209,8 @@ def _origin_for(message: Json | str) -> Origin:
 
 def _own_copy(message: Json | str, role: str, author: str, origin: Origin) -> Message:
     """A message as one side stores it."""
+    if type(message) is str:
+        return Message.of({"content": message, "role": role, "name": author}, origin)
     try:
         given = as_dict(message)
     except (TypeError, ValueError):
@@ -191,7 +218,7 @@ def _own_copy(message: Json | str, role: str, author: str, origin: Origin) -> Me
     stored = Message.of({key: given[key] for key in _STORED_KEYS if given.get(key) is not None}, origin)
     if not stored.get("tool_calls", True):
         del stored["tool_calls"]
-    if calls_in(stored):
+    if "tool_calls" in stored or stored.get("function_call"):
         stored.setdefault("content", None)
         stored["role"] = "assistant"
         return stored

@@ -9,7 +9,7 @@ from tertulia.agents.protocol import Agent
 from tertulia.agents.scope import Instruction, MaybeReply, Reply, reply_context
 from tertulia.messages import Json, Message, Origin, origin_of, text_of
 from tertulia.models import reply as model
-from tertulia.models.exchange import Requester
+from tertulia.models.requester import Requester
 from tertulia.models.settings import instantiate
 from tertulia.models.wrapper import OpenAIWrapper
 

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from tertulia.models import images
-
 
 def as_html(text: str, files: Iterable[str]) -> str:
     """The text, then each picture among the files, and the names of the others. A model's words stay text."""
@@ -20,6 +18,8 @@ def as_html(text: str, files: Iterable[str]) -> str:
 
 
 def _picture(path: Path) -> str | None:
+    from tertulia.models import images
+
     with suppress(images.UnusableImage):
         if path.resolve() == path:  # later code may have put a link in its place
             return images.load(path)

@@ -23,6 +23,7 @@ _REPLY_METHODS = _bridge.Methods(
     "check_termination_and_human_reply", "generate_function_call_reply", "generate_tool_calls_reply",
     "generate_code_execution_reply", "generate_oai_reply",
 )  # fmt: skip
+_CALL_FIELDS = {"generate_function_call_reply": "function_call", "generate_tool_calls_reply": "tool_calls"}
 
 
 async def ask_for_reply(agent: Agent, instruction: Instruction | None = None, **arguments: Any) -> ReplyContext:
@@ -73,8 +74,12 @@ class ReplyMixin(HookMixin):
         is_async = _bridge.is_async()
         for entry in tuple(self._reply_func_list):
             function, config = entry["reply_func"], entry["config"]
+            if entry.get("placeholder") == function:
+                continue
             name = function.__name__ if entry.get("built_in") == function else None
-            if entry.get("placeholder") == function or not self.__should_try(entry, sender, exclude):
+            if name in direct and _has_no_call_to_run(name, messages):
+                continue
+            if not self.__should_try(entry, sender, exclude):
                 continue
             if name is None or name not in direct:
                 result = await self.__call(entry, messages=messages, sender=sender, config=config)
@@ -206,6 +211,11 @@ def _entry(trigger: Any, function: ReplyFunction, config: Any, reset_config: Any
         "init_config": config,
         "reset_config": reset_config,
     }
+
+
+def _has_no_call_to_run(reply_method: Any, messages: list[Json]) -> bool:
+    field = _CALL_FIELDS.get(reply_method)
+    return field is not None and not (messages and messages[-1].get(field))
 
 
 def _matches(trigger: Any, sender: Agent | None) -> bool:

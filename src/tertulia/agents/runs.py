@@ -1,18 +1,20 @@
 """`run()`, as AG2 classic has it: a chat in the background, to follow on the console or read as events."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tertulia.agents.budget import Budget
 from tertulia.agents.chat import Chat
 from tertulia.agents.conversation import ChatMixin, Opening, run_chat
 from tertulia.agents.protocol import Agent
 from tertulia.agents.result import ChatResult
-from tertulia.agents.run_responses import AsyncRunResponse, RunResponse
 from tertulia.agents.summaries import SummaryMethod
 from tertulia.agents.tool_registry import Functions, ToolRegistryMixin, running_for
 from tertulia.messages import Json
 from tertulia.models.cache import AbstractCache
+
+if TYPE_CHECKING:  # most programs never call `run`, and its events are slow to define
+    from tertulia.agents.run_responses import AsyncRunResponse, RunResponse
 
 
 class RunMixin(ChatMixin, ToolRegistryMixin):
@@ -35,7 +37,7 @@ class RunMixin(ChatMixin, ToolRegistryMixin):
         *,
         budget: Budget | None = None,
         **kwargs: Any,
-    ) -> RunResponse:
+    ) -> "RunResponse":
         """Start a chat in the background, and return at once. Arguments not listed here are `initiate_chat`'s.
 
         Args:
@@ -49,6 +51,8 @@ class RunMixin(ChatMixin, ToolRegistryMixin):
             self.__run, recipient, clear_history, silent, cache, max_turns, summary_method, summary_args, message,
             executor_kwargs, tools, user_input, msg_to, budget, kwargs,
         )  # fmt: skip
+        from tertulia.agents.run_responses import RunResponse
+
         return RunResponse(chat)
 
     async def a_run(
@@ -68,12 +72,14 @@ class RunMixin(ChatMixin, ToolRegistryMixin):
         *,
         budget: Budget | None = None,
         **kwargs: Any,
-    ) -> AsyncRunResponse:
+    ) -> "AsyncRunResponse":
         """The async form of `run`."""
         chat = partial(
             self.__run, recipient, clear_history, silent, cache, max_turns, summary_method, summary_args, message,
             executor_kwargs, tools, user_input, msg_to, budget, kwargs,
         )  # fmt: skip
+        from tertulia.agents.run_responses import AsyncRunResponse
+
         return AsyncRunResponse(chat)
 
     async def __run(

@@ -223,7 +223,8 @@ class _ToolCall:
         if override := _bridge.overridden(self._agent, "execute_function"):
             return not inspect.iscoroutinefunction(override)
         function = getattr(self._function, "function", self._function)
-        return not (is_async(function) or is_marked(function, "nonblocking") or _bridge.core_of(function))
+        is_awaited = self._function.is_async if isinstance(self._function, ToolRunner) else is_async(function)
+        return not (is_awaited or is_marked(function, "nonblocking") or _bridge.core_of(function))
 
     async def _execute(self) -> Json:
         override = _bridge.overridden(self._agent, "execute_function")

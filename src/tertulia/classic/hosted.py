@@ -15,8 +15,8 @@ from tertulia.errors import ConfigError
 from tertulia.io import IOStream, printable
 from tertulia.messages import Json, Message, as_dict, origin_of, plain, spelled_out, text_of
 from tertulia.models.defaults import default_model
-from tertulia.models.exchange import Requester
 from tertulia.models.reply import Reply
+from tertulia.models.requester import Requester
 from tertulia.models.settings import company_of
 from tertulia.models.wrapper import OpenAIWrapper
 

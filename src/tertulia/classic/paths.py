@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -33,7 +32,7 @@ class _Tools(ModuleType):
             super().__setattr__(name, value)
 
 
-class _Paths(MetaPathFinder, Loader):
+class _Paths:
     def __init__(self, root: str, table: Mapping[str, Sequence[str]]) -> None:
         self._root = root
         self._table = {f"{root}.{path}".rstrip("."): sources for path, sources in table.items()}

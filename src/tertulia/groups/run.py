@@ -7,7 +7,7 @@ from typing import Any
 from tertulia import _bridge, events
 from tertulia.agents.chat import Chat, current_chat, in_a_chat
 from tertulia.agents.conversable import ConversableAgent
-from tertulia.agents.delivery import STORE_ONLY, deliver
+from tertulia.agents.delivery import STORE_ONLY, broadcast, deliver
 from tertulia.agents.replies import ask_for_reply
 from tertulia.agents.scope import Envelope, ReplyContext
 from tertulia.errors import NoEligibleSpeaker
@@ -15,7 +15,7 @@ from tertulia.groups.group import Choice, Progress
 from tertulia.groups.groupchat import GroupChat
 from tertulia.groups.handoff import ask_with_handoff
 from tertulia.groups.selector import PersonEnded
-from tertulia.messages import Json, Message, Origin, as_dict, origin_of, start_of_last, text_of
+from tertulia.messages import Json, Message, Origin, origin_of, start_of_last, text_of
 
 
 @dataclass
@@ -121,8 +121,7 @@ class GroupRun:
         await self.share(Message.of(message, origin), author)
 
     async def _tell(self, members: list[Any], message: Json | str, origin: Origin) -> None:
-        # A send hook may change its message in place, so each member's is a copy.
-        await deliver(*(Envelope(self.manager, as_dict(message).copy(), to, origin, STORE_ONLY) for to in members))
+        await broadcast(self.manager, message, origin, members)
 
 
 def clear_history_on_command(reply: Json, groupchat: GroupChat) -> Any:

@@ -8,9 +8,16 @@ from tertulia.messages import Json, text_of
 
 logger = logging.getLogger("tertulia")
 _mid_line: set[int] = set()  # the ids of streams on which a reply is arriving
+# Most events are of these kinds, so they are turned away first.
+_NEVER_SHOWN = frozenset({
+    events.MessageSent, events.ReplyStarted, events.ReplyMade, events.ReplyEnded, events.ToolCalled,
+    events.ToolFinished, events.AgentCreated, events.ModelConfigured, events.ChatStarted,
+})  # fmt: skip
 
 
 def show(event: events.Event) -> None:
+    if type(event) in _NEVER_SHOWN:
+        return
     if isinstance(event, events.MessageShown):  # the agent has already weighed `silent`
         _write(_message(event.sender, event.recipient, event.message))
     elif isinstance(event, events.Notice):
@@ -43,6 +50,8 @@ def _write(text: str, end: str = "\n", ends_line: bool = True) -> None:
 
 def _status(event: events.Event) -> str | None:
     match event:
+        case events.SpeakerChosen():
+            return f"\nNext speaker: {event.speaker}\n"
         case events.ToolStarted():
             return f"\n>>>>>>>> EXECUTING {'ASYNC ' * event.is_async}FUNCTION {event.name}..."
         case events.AutoReplying():
@@ -55,8 +64,6 @@ def _status(event: events.Event) -> str | None:
         case events.CodeStarted(languages=languages):
             listed = ", ".join(languages)
             return f"\n>>>>>>>> EXECUTING {len(languages)} CODE BLOCKS (inferred languages are [{listed}])..."
-        case events.SpeakerChosen():
-            return f"\nNext speaker: {event.speaker}\n"
         case events.ContextTrimmed():
             return f"\n>>>>>>>> LEFT OUT THE {event.dropped} OLDEST MESSAGES TO FIT {event.model}."
         case events.ChatEnded(stop_reason="stalled" | "budget" | "refused" as reason):

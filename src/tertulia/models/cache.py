@@ -1,8 +1,6 @@
 """Opt-in caches of model answers. They hold JSON, so reading one never runs code."""
 
 import json
-import shutil
-import tempfile
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -129,6 +127,8 @@ class DiskCache(Cache):
 
     def clear(self) -> None:
         """Delete every answer stored under this seed."""
+        import shutil
+
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _path(self, key: str) -> Path:
@@ -138,6 +138,8 @@ class DiskCache(Cache):
         return self._path(key).read_bytes()
 
     def _write(self, key: str, text: str) -> None:
+        import tempfile
+
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as draft:
             draft.write(text)

@@ -12,8 +12,8 @@ from tertulia.errors import ModelError
 from tertulia.messages import Json
 from tertulia.models import providers, reply
 from tertulia.models.cache import AbstractCache, cache_key, is_an_answer
-from tertulia.models.exchange import ModelCall, Requester
 from tertulia.models.failures import explained
+from tertulia.models.requester import Requester
 from tertulia.models.settings import NEVER_SENT, is_free, price_of, with_own_changes
 from tertulia.usage import Usage, rates_for
 
@@ -81,7 +81,9 @@ class Entry:
         effect = effects.Effect("model", caller.agent, request, idempotent=True, purpose=caller.purpose)
         try:
             result = await effects.perform(effect, partial(self._answer, request, caller, cache))
-            response = reply.normalised(result["response"])  # an earlier release may have recorded it
+            response = result["response"]
+            if effect.key:  # an interceptor may have answered, with what an earlier release recorded
+                response = reply.normalised(response)
         except Exception as error:
             events.emit(events.ModelFailed(*asked, error, time.perf_counter() - started, *source))
             raise
@@ -104,6 +106,8 @@ class Entry:
         return {"response": response, "cached": False}
 
     async def _from_server(self, request: Json, caller: Requester) -> Json:
+        from tertulia.models.exchange import ModelCall  # with all that it needs, a tenth of our import time
+
         provider, traits = self.provider, self._traits
         exchange = ModelCall(provider, traits, request, caller, self._room, self._get_ready)
         try:

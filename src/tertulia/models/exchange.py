@@ -1,14 +1,15 @@
 """One request to one server: shaped for it, sent, and adapted to each refusal that we know a way round."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 
 from tertulia import events
 from tertulia.messages import Json
 from tertulia.models import deadline, estimates, overflow, profiles, quirks, reasoning, reply, turns
 from tertulia.models.providers import Provider, Traits
+from tertulia.models.requester import Requester
 from tertulia.models.retries import retrying
 from tertulia.models.streaming import DONE, Assembly
 
@@ -16,34 +17,6 @@ _MOST_CORRECTIONS = 2
 _BAD_CALL = (
     "Your last tool call was not valid, so it did not run: {reason}\nMake it again, in line with the tool's schema."
 )
-
-
-@dataclass(slots=True)
-class Requester:
-    """Who asks a model, and why."""
-
-    agent: str = ""
-    purpose: str = "reply"
-    optional: Json = field(default_factory=dict)  # request settings that we add, and drop if the server refuses them
-    visible: Callable[[str], str] = str  # the part of each streamed piece that may be shown
-    history: Sequence[Json] = ()  # whose latest opening message is the task, which an overflow must not drop
-    on_withdrawn: Callable[[], None] = lambda: None  # the pieces given to `visible` so far are void
-    needs_content: bool = False  # an answer that was cut off before anything visible counts as a failure
-    has_draft: bool = False
-
-    def show(self, text: str, choice: int) -> None:
-        """Pass on a piece of a streamed reply."""
-        if self.purpose == "reply":
-            self.has_draft = True
-            if shown := self.visible(text) if choice == 0 else text:
-                events.emit(events.Token(self.agent, shown, choice))
-
-    def withdraw_draft(self) -> None:
-        """Say that the pieces shown so far are void."""
-        if self.has_draft:
-            self.has_draft = False
-            self.on_withdrawn()
-            events.emit(events.DraftWithdrawn(self.agent))
 
 
 class ModelCall:
@@ -111,9 +84,7 @@ class ModelCall:
         messages = kept + self._corrections
         source: Json = {}
         if self._traits.is_server:
-            messages = turns.with_own_turns_answered(messages)
-            if not self._traits.is_openai:
-                messages = turns.with_speakers_named(messages)
+            messages = turns.as_servers_need(messages, reads_names=self._traits.is_openai)
             messages, source = self._with_reasoning(messages, known)
         body, applied = quirks.adapted({**self._request, "messages": messages}, known, self._ours)
         return _Sent(body, applied, kept, source)

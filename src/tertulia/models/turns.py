@@ -25,10 +25,16 @@ def _labelled(message: Json) -> Json:
     return message if text_of(message).startswith(label) else {**message, "content": _joined(label, content, " ")}
 
 
-def with_speakers_named(messages: list[Json]) -> list[Json]:
+def as_servers_need(messages: list[Json], reads_names: bool) -> list[Json]:
+    """The rewrites that no server asks for, since it would accept the messages and then mishandle them."""
+    roles = list(map(_role_of, messages))
+    if roles[-1] == "assistant" or ("assistant", "assistant") in pairwise(roles):
+        messages = _with_own_turns_answered(messages, roles)
+    return messages if reads_names or roles.count("user") < 2 else _with_speakers_named(messages)
+
+
+def _with_speakers_named(messages: list[Json]) -> list[Json]:
     """Where several others speak, each of their turns begins with the name, since most servers discard `name`."""
-    if list(map(_role_of, messages)).count("user") < 2:
-        return messages
     speakers = {message["name"] for message in messages if message["role"] == "user" and "name" in message}
     return [_labelled(message) for message in messages] if len(speakers) > 1 else messages
 
@@ -41,14 +47,11 @@ def without_name_fields(messages: list[Json]) -> list[Json]:
     ]
 
 
-def with_own_turns_answered(messages: list[Json]) -> list[Json]:
+def _with_own_turns_answered(messages: list[Json], roles: list[str]) -> list[Json]:
     """No request ends on the model's own turn, which llama.cpp would continue and Claude refuses.
 
     The line that ended one request stands in the next too, so what the model has read stays as it was.
     """
-    roles = list(map(_role_of, messages))
-    if roles[-1] != "assistant" and ("assistant", "assistant") not in pairwise(roles):
-        return messages
     answered = []
     for message, next_role in zip(messages, [*roles[1:], "assistant"], strict=True):
         answered.append(message)

@@ -11,6 +11,10 @@ _OURS = (
     "context", "tool_responses", "override_role", "tool_call_id", "tool_calls", "function_call", "think",
     "thinking_parts",
 )  # fmt: skip
+_NEEDS = {
+    "tools": "tools", "tool_choice": "tools", "parallel_tool_calls": "tools", "functions": "functions",
+    "function_call": "functions", "stop": "stop",
+}  # fmt: skip
 _NO_ORIGIN = Origin()
 _SIMPLE = frozenset({"content", "role", "name"})
 
@@ -33,6 +37,12 @@ def valid_messages(messages: Iterable[Json]) -> list[Json]:
             continue
         calls = message.get("tool_calls")
         if calls and content is None and role == "assistant" and len(message) == 3 and "content" in message:
+            origin = getattr(message, "origin", _NO_ORIGIN)
+            if len(calls) == 1 and not (origin.reasoning or origin.outcomes):
+                result = {"role": "tool", "tool_call_id": (call_id := calls[0].get("id")), "content": _NO_RESULT}
+                sent += {**message}, result
+                awaited[call_id] = [result]
+                continue
             clean = {**message}
         elif type(content) is str and len(message) == 3 and role and content.strip() and message.get("name"):
             clean = {"content": content, "role": role, "name": safe_name(message["name"])}
@@ -45,10 +55,7 @@ def valid_messages(messages: Iterable[Json]) -> list[Json]:
             sent.pop()
         origin = getattr(message, "origin", _NO_ORIGIN)
         sent.append(Message.of(clean, origin) if origin.reasoning and role == "assistant" else clean)
-        if calls and len(calls) == 1 and not origin.outcomes:
-            sent.append({"role": "tool", "tool_call_id": (call_id := calls[0].get("id")), "content": _NO_RESULT})
-            awaited[call_id] = sent[-1:]
-        elif calls:
+        if calls:
             results = [{"role": "tool", "tool_call_id": call.get("id"), "content": _NO_RESULT} for call in calls]
             sent += results
             awaited |= _by_id(results, origin.outcomes)  # some servers use one id again in every turn
@@ -105,7 +112,8 @@ def _cleaned(message: Json) -> Json:
 
 def without_empty_lists(request: Json) -> Json:
     """Servers refuse `tools: []`, and settings about tools when there are none."""
-    unset = {key for key in ("tools", "functions", "stop") if not request.get(key)}
-    unset |= {"tool_choice", "parallel_tool_calls"} if "tools" in unset else set()
-    unset |= {"function_call"} if "functions" in unset else set()
-    return {key: value for key, value in request.items() if key not in unset and value is not None}
+    return {
+        key: value
+        for key, value in request.items()
+        if value is not None and (key not in _NEEDS or request.get(_NEEDS[key]))
+    }

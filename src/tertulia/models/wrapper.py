@@ -15,10 +15,10 @@ from tertulia.models import deadline, structured, wire
 from tertulia.models.cache import DiskCache
 from tertulia.models.defaults import FIND_A_MODEL, default_model
 from tertulia.models.entry import Entry
-from tertulia.models.exchange import Requester
 from tertulia.models.failures import is_filtered, is_model_failure, reason_in
 from tertulia.models.providers.custom import Custom, ModelClient, as_message, is_sdk_object
 from tertulia.models.reply import Reply, ending_of, is_cut_off_unseen, normalised
+from tertulia.models.requester import Requester
 from tertulia.models.settings import NEVER_SENT, PROVIDER_KEYS, instantiate, merged, modernised, refuse_misspelt_model
 
 _SPENT = (

@@ -16,7 +16,7 @@ CODE_BLOCK_PATTERN = r"```[ \t]*(\w+)?[ \t]*\r?\n(.*?)\r?\n[ \t]*```"
 # The languages that we can run, and the ending of their scripts.
 EXTENSIONS = {"python": "py", "python3": "py", "py": "py", "py3": "py", "bash": "sh", "sh": "sh", "shell": "sh"}
 
-_NOT_CODE = re.compile(
+_NOT_CODE = (
     r"json[5cl]?|ndjson|ya?ml|toml|ini|cfg|conf|(dot)?env|properties|xml|svg|[ct]sv|table|te?xt|plain(text)?|none|raw"
     r"|out(put)?|std(out|err)|results?|error|traceback|logs?|console|terminal|pycon|shell-session|http|diff|patch"
     r"|markdown|md|rst|(la|bib)?tex|math|mermaid|dot|graphviz|plantuml|regex|requirements|gitignore|pseudo(code)?"
@@ -187,7 +187,7 @@ def _language_to_use(tag: str, code: str) -> str | None:
     """None for a block that is only there to be read."""
     name = explicit_filename(code)
     if tag:
-        return tag if name or not _NOT_CODE.fullmatch(tag.lower()) else None
+        return tag if name or not re.fullmatch(_NOT_CODE, tag.lower()) else None
     if name and "." in name:
         return {"py": "python", "sh": "sh"}.get(name.rpartition(".")[2], "text")
     language = infer_lang(code)

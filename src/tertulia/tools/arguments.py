@@ -9,6 +9,7 @@ from tertulia.messages import Json
 from tertulia.tools.signature import Parameter, Signature
 
 _MOST_PROBLEMS = 10
+_decode = json.JSONDecoder(strict=False).decode  # models write raw line breaks inside strings
 
 
 def parse_arguments(text: str | Json | None) -> Json:
@@ -33,7 +34,7 @@ def arguments_or_text(text: str | Json | None) -> Any:
 
 
 def _loads(text: str) -> Any:
-    return json.loads(text.strip() or "{}", strict=False)
+    return _decode(text.strip() or "{}")
 
 
 def converted(signature: Signature, arguments: Json) -> Json:
@@ -58,6 +59,13 @@ def converted(signature: Signature, arguments: Json) -> Json:
 def _value(parameter: Parameter, value: Any) -> Any:
     if parameter.adapter is None:
         return value
+    try:
+        return parameter.adapter.validate_python(value)
+    except ValueError:
+        return _value_after_all(parameter, value)
+
+
+def _value_after_all(parameter: Parameter, value: Any) -> Any:
     from pydantic import ValidationError
 
     try:

@@ -80,7 +80,7 @@ class ToolRunner:
     async def prepared(self, args: tuple[Any, ...], arguments: Json, agent: Any) -> tuple[list[Any], Json]:
         """For the core: the function's own `args` and `kwargs`: converted, with what the program supplies."""
         signature = self.signature
-        by_position = [p.name for p in signature.python.parameters.values() if p.kind < p.VAR_POSITIONAL]
+        by_position = signature.by_position
         if len(args) > len(by_position):  # some go to *args, so none can go by name
             return list(args), arguments
         values = converted(signature, dict(zip(by_position, args, strict=False)) | arguments)
@@ -95,7 +95,7 @@ class ToolRunner:
 
         if _bridge.core_of(self.function):
             value = await _bridge.call(self.function, *args, **kwargs)
-        elif self.is_async or is_marked(self.function, "nonblocking"):
+        elif self.is_async or not _bridge.is_async() or is_marked(self.function, "nonblocking"):
             value = await _bridge.inline(call_and_drain)
         else:
             value = await _bridge.call(call_and_drain)

@@ -14,6 +14,9 @@ def bounded(text: str, limit: int = MAX_RESULT) -> str:
     return f"{text[:limit]}\n[The result was cut here, after {limit:,} characters. Ask for less at a time.]"
 
 
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
 def as_json_text(value: Any) -> str:
     """Text as it is, a table as CSV, an object that JSON has no form for as its `str()`, and the rest as JSON."""
     if isinstance(value, str):
@@ -31,7 +34,7 @@ def as_json_text(value: Any) -> str:
         data = to_jsonable_python(value, fallback=fallback)
         if isinstance(data, str) and unknown and unknown[0] is value:
             return data
-        return json.dumps(data, ensure_ascii=False)
+        return _encode(data)
     except (ValueError, TypeError):  # the tool has run, so a result that JSON cannot hold is no failure
         return as_plain_text(value)
 

@@ -55,6 +55,7 @@ class Signature:
         self.supplied: dict[str, Supplied] = {}
         self.parameters: dict[str, Parameter] = {}
         self.python = self._unbound(function)
+        self.by_position = _by_position(self.python)
         namespace = _namespace(function)
         for parameter in self.python.parameters.values():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -74,8 +75,7 @@ class Signature:
             except ValueError:  # some built-ins have none
                 return inspect.signature(lambda *args, **kwargs: None)
         whole = self._unbound(function.func)
-        by_position = [p.name for p in whole.parameters.values() if p.kind < p.VAR_POSITIONAL]
-        self.bound |= dict(zip(by_position, function.args, strict=False)) | function.keywords
+        self.bound |= dict(zip(_by_position(whole), function.args, strict=False)) | function.keywords
         return whole.replace(parameters=[p for p in whole.parameters.values() if p.name not in self.bound])
 
     def split(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -89,6 +89,11 @@ class Signature:
                 break
             args.append(value)
         return args, kwargs
+
+
+def _by_position(signature: inspect.Signature) -> list[str]:
+    """The names of the parameters that can be given by position, in order."""
+    return [name for name, parameter in signature.parameters.items() if parameter.kind < parameter.VAR_POSITIONAL]
 
 
 def layers(function: Any) -> Iterator[Any]:

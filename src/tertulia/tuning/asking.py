@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from tertulia import _bridge, events
 from tertulia.messages import Json, calls_in
 from tertulia.models.entry import Entry
-from tertulia.models.exchange import Requester
+from tertulia.models.requester import Requester
 from tertulia.models.settings import NEVER_SENT, modernised
 from tertulia.models.wrapper import OpenAIWrapper
 from tertulia.usage import Usage, rates_for
