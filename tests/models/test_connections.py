@@ -16,6 +16,7 @@ from types import SimpleNamespace
 
 import openai
 import pytest
+import uvloop
 from support import Drip, ModelServer, Refuse, streamed_or_not
 
 from autogen import OpenAIWrapper, events
@@ -62,7 +63,8 @@ def test_one_connection_serves_calls_in_turn_and_a_closed_one_is_replaced(server
 
 
 @streamed_or_not
-def test_calls_at_once_each_get_their_own_answer(server, call, stream):
+@pytest.mark.parametrize("run", [None, asyncio.run, uvloop.run], ids=["threads", "asyncio", "uvloop"])
+def test_calls_at_once_each_get_their_own_answer(server, run, stream, caplog):
     together = threading.Barrier(20, timeout=60)
     config = server.model("m", then=lambda request: (together.wait(), request["messages"][0]["content"])[1])
     client, words = OpenAIWrapper(**config, stream=stream), [f"word {number}" for number in range(20)]
@@ -72,10 +74,9 @@ def test_calls_at_once_each_get_their_own_answer(server, call, stream):
         return await asyncio.gather(*(client.a_create(messages=messages) for messages in requests))
 
     with ThreadPoolExecutor(20) as threads:
-        answers = (
-            asyncio.run(gathered()) if call.is_async else threads.map(lambda m: client.create(messages=m), requests)
-        )
+        answers = run(gathered()) if run else threads.map(lambda messages: client.create(messages=messages), requests)
         assert [answer.choices[0].message.content for answer in answers] == words
+    assert not caplog.records
 
 
 @streamed_or_not

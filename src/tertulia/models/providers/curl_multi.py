@@ -14,7 +14,7 @@ import pycurl
 from tertulia import _bridge
 from tertulia.models import deadline
 
-_MOST_IDLE_CONNECTIONS = 256
+_MOST_CONNECTIONS = 10_000  # with more than this open, one is closed as soon as it is idle
 _LONGEST_WAIT = 0.2  # seconds between two looks at whether a sync call has been cancelled
 _EVENTS = {
     pycurl.POLL_IN: selectors.EVENT_READ,
@@ -69,10 +69,11 @@ class LoopMulti:
     def __init__(self) -> None:
         self._loop, self._multi = asyncio.get_running_loop(), pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
-        self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_IDLE_CONNECTIONS)
+        self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_CONNECTIONS)
         self._running: dict[pycurl.Curl, asyncio.Future[Exception | None]] = {}
         self._watched: dict[int, int] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._due = math.inf  # when that timer runs
 
     def start(self, curl: pycurl.Curl) -> asyncio.Future[Exception | None]:
         """Gives the transfer's future failure, or None for a success. Call `stop` afterwards, however it went."""
@@ -113,13 +114,13 @@ class LoopMulti:
 
     def _step_by(self, when: float) -> None:
         """An earlier timer is left to run, which costs less than a new one for each transfer."""
-        if self._timer is None or when < self._timer.when():
+        if when < self._due:
             if self._timer:
                 self._timer.cancel()
-            self._timer = self._loop.call_at(when, self._on_time)
+            self._timer, self._due = self._loop.call_at(when, self._on_time), when
 
     def _on_time(self) -> None:
-        self._timer = None
+        self._timer, self._due = None, math.inf
         self._step(pycurl.SOCKET_TIMEOUT)
 
     def _watch(self, wanted: int, socket: int, *_: object) -> None:
