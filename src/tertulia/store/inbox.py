@@ -156,7 +156,7 @@ class Inbox:
             rows.FORGET_JOURNAL.run(db, {"one": row.id})
         changes: Json = {"caller": message.caller}
         if not row.title:
-            title = " ".join(content[:400].split())[:80]
+            title = _title_of(content)
             changes |= {"title": title, "words": searchable(title)}
         turn["intake"] = {"is_checked": message.is_checked, "attached": message.attached}
         said: Json = {"content": content}
@@ -235,3 +235,12 @@ def _sent_before(db: sa.Connection, key: str | None, message: Incoming, thread: 
     if turn.thread != thread or not (thread or is_same):  # a thread's digest covers the message
         raise Invalid("That Idempotency-Key came with another message before. Use a new key for each message.")
     return Accepted(turn.conversation, turn.number)
+
+
+def _title_of(message: str) -> str:
+    """At most 80 characters, cut after a whole word where the language has spaces."""
+    text = " ".join(message[:400].split())
+    if len(text) <= 80:
+        return text
+    words = text[:80].rpartition(" ")[0]
+    return f"{words if len(words) >= 60 else text[:79]}…"

@@ -13,7 +13,7 @@ class ApiError extends Error {
 
 async function explain(response) {
   const { detail } = await response.json().catch(() => ({})); // a proxy's error is not JSON
-  const said = typeof detail === "string" ? detail : `The server answered ${response.status}.`;
+  const said = typeof detail === "string" ? detail : `The server answered ${response.status}. Try again shortly.`;
   const wait = response.headers.get("Retry-After");
   if (response.status === 401) return "That key was not accepted.";
   if (response.status === 413) return `That is too large to send. ${said}`;
