@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import accumulate
 from multiprocessing import Process
 
 import psutil
@@ -70,7 +71,7 @@ def run_model(listener):
     async def answer(http):
         request = await http.json()
         last = request["messages"][-1]
-        tags = " ".join(sorted(set(re.findall(r"#\d+[ab]", json.dumps(request["messages"])))))
+        tags = " ".join(sorted(set(re.findall(r"#\d+[a-z]", json.dumps(request["messages"])))))
         seconds, began = MODEL_SECONDS, time.monotonic()
         if last["content"].endswith(("wait", "idle")):
             reply, seconds = Call("book", nights=2) if last["content"].endswith("wait") else "Hello. TERMINATE", 0
@@ -132,7 +133,7 @@ async def busy(http, server, count):
         streamed.append("".join(tokens) == wanted)
         return time.perf_counter() - began
 
-    for letters in ("a", "ab"):
+    for letters in accumulate("abcdefgh"):
         before, streamed = cpu(server), []
         seconds = await asyncio.gather(*(turn(number, letters) for number in range(count)))
         p95 = statistics.quantiles(seconds, n=20)[-1]

@@ -33,6 +33,8 @@ class _Tools(ModuleType):
 
 
 class _Paths:
+    """A finder and a loader, without their base classes: `importlib.abc` is slow to import."""
+
     def __init__(self, root: str, table: Mapping[str, Sequence[str]]) -> None:
         self._root = root
         self._table = {f"{root}.{path}".rstrip("."): sources for path, sources in table.items()}
@@ -43,7 +45,7 @@ class _Paths:
         if self._listed(fullname) not in self._table:
             # `from autogen import X` ends up here too. With no `name`, Python lets this message through.
             raise ModuleNotFoundError(_lacking(fullname))
-        return ModuleSpec(fullname, self, is_package=True)
+        return ModuleSpec(fullname, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         return _Tools(spec.name) if spec.name == f"{self._root}.tools" else None

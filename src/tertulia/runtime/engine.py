@@ -57,6 +57,7 @@ class Engine:
         self.checks_input: bool | None = None  # whether a team has had such a check; None before the first
         self.workspaces, self.histories = workspaces or Workspaces(store.database), Histories()
         self.on_end: list[Callable[[Json, float], object]] = []  # each is given a result and its seconds
+        self.running_turns = 0  # of those that `run` was called for
         self.leaving = threading.Event()  # once it is set, turns stop before their next step, to be resumed
 
     # Teams
@@ -167,7 +168,11 @@ class Engine:
                     raise
                 return await self.play(claim) is not None
 
-        return await _bridge.a_run(run())
+        self.running_turns += 1
+        try:
+            return await _bridge.a_run(run())
+        finally:
+            self.running_turns -= 1
 
     async def play(self, claim: Claim, local: LocalCaller | None = None, taken: Attempt | None = None) -> Json | None:
         """For the core: run a turn in the caller's style. Gives its result, or None if it is no longer ours."""

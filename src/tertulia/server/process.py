@@ -12,6 +12,9 @@ from tertulia.server.access import Authenticate
 from tertulia.server.app import app_for
 from tertulia.server.keys import Keys
 
+_OBJECTS_IN_A_TURN = 1_000  # that the collector tracks, for a small team
+_PEAK_DECAY = 0.998  # at each of uvicorn's ticks, which halves it in about 35 seconds
+
 
 class Server(uvicorn.Server):
     def __init__(
@@ -27,6 +30,7 @@ class Server(uvicorn.Server):
         self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.socket.getsockname()[1]}"
         self._service, service.stream_grace = service, GRACE + 10
         self._new_key = sign_in.generated if isinstance(sign_in, Keys) else None
+        self._peak_turns = 0.0
         config = uvicorn.Config(
             app_for(service, sign_in, show_costs),
             log_level="warning",
@@ -44,6 +48,11 @@ class Server(uvicorn.Server):
             key = f"#key={self._new_key}" if self._new_key else ""
             print(f"Serving {self._service.name} at {self.url}/{key}", flush=True)
 
+    async def on_tick(self, counter: int) -> bool:
+        self._peak_turns = max(self._service.engine.running_turns, self._peak_turns * _PEAK_DECAY)
+        _pace_the_collector(self._peak_turns)
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Uvicorn would wait for the open streams, which end only once the service has drained.
         await self._service.drain()
@@ -53,7 +62,12 @@ class Server(uvicorn.Server):
 def calm_the_collector() -> None:
     """With a thousand teams alive, its usual pace takes a large share of each turn."""
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    _pace_the_collector(0)
+
+
+def _pace_the_collector(turns: float) -> None:
+    """A collection visits each running turn's objects for nothing, so it waits until there is as much garbage."""
+    gc.set_threshold(max(20_000, int(2 * _OBJECTS_IN_A_TURN * turns)), 2, 2)
 
 
 def allow_many_connections() -> None:

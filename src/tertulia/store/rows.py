@@ -29,6 +29,8 @@ CHANGE_TURN = Statement(turns.update().where(_IS_THE_TURN))
 FORGET_JOURNAL = Statement(effects.delete().where(effects.c.conversation == one))
 INSERT = {table: Statement(table.insert()) for table in metadata.sorted_tables}
 _NEW = {column.name: getattr(column.default, "arg", None) for column in conversations.columns}
+# An object's own text may hold its address, which differs from run to run.
+_canonical = json.JSONEncoder(sort_keys=True, default=lambda value: type(value).__name__).encode
 
 
 def current(db: sa.Connection, conversation: str) -> Row:
@@ -62,9 +64,7 @@ def add_event(db: sa.Connection, row: Row, data: Json) -> StoredEvent:
 
 
 def digest(*parts: Any) -> str:
-    # An object's own text may hold its address, which differs from run to run.
-    text = json.dumps(parts, sort_keys=True, default=lambda value: type(value).__name__)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:32]
 
 
 def extended(thread: str, role: str, content: str) -> str:

@@ -57,7 +57,7 @@ def converted(signature: Signature, arguments: Json) -> Json:
 
 
 def _value(parameter: Parameter, value: Any) -> Any:
-    if parameter.adapter is None:
+    if (type(value) is parameter.annotation and type(value) in (str, int, float, bool)) or parameter.adapter is None:
         return value
     try:
         return parameter.adapter.validate_python(value)

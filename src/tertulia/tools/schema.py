@@ -10,6 +10,7 @@ from tertulia.messages import Json
 from tertulia.tools.signature import EMPTY, Parameter, Signature, docstring_of, name_of
 
 _COMMON_FORMATS = {"date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uuid"}
+_SCALAR_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _HOLD_VALUES = {"default", "examples", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 _ARGS_SECTION = re.compile(r"^Args: *\n((?:[ \t]+.*(?:\n|\Z))+)", re.MULTILINE)
 _ARGS_ENTRY = re.compile(r"^(\w+)(?: \(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
@@ -59,13 +60,17 @@ def _without_args_section(docstring: str) -> tuple[str, dict[str, str]]:
     return rest.strip(), {entry[1]: " ".join(entry[2].split()) for entry in entries}
 
 
-def _has_schema(parameter: Parameter) -> bool:
-    from pydantic import PydanticUserError
+def _is_scalar(parameter: Parameter) -> bool:
+    return type(parameter.annotation) is type and parameter.annotation in _SCALAR_TYPES
 
+
+def _has_schema(parameter: Parameter) -> bool:
+    if _is_scalar(parameter):
+        return True
     if parameter.adapter is None:
         return False
-    if parameter.annotation in (str, int, float, bool):
-        return True
+    from pydantic import PydanticUserError
+
     try:
         schema = parameter.adapter.json_schema()
     except PydanticUserError:
@@ -74,17 +79,25 @@ def _has_schema(parameter: Parameter) -> bool:
 
 
 def _object(parameters: list[Parameter]) -> Json:
-    from pydantic import TypeAdapter
-
-    # Made together, so that models which several parameters share are defined once, at the root.
-    schemas, shared = TypeAdapter.json_schemas([(p.name, "validation", p.adapter) for p in parameters])
-    definitions = shared.get("$defs", {})
-    properties = {p.name: _property(p, schemas[p.name, "validation"], definitions) for p in parameters}
+    schemas, definitions = _schemas(parameters)
+    properties = {p.name: _property(p, schemas[p.name], definitions) for p in parameters}
     whole = {"type": "object", "properties": properties, "required": [p.name for p in parameters if p.is_required]}
     if "#/$defs/" in str(properties):
         whole["$defs"] = definitions
     portable: Json = _portable(whole)
     return portable
+
+
+def _schemas(parameters: list[Parameter]) -> tuple[Json, Json]:
+    """Each one's schema by its name, and the definitions to which those refer."""
+    # A served team registers its tools again for every turn, and pydantic's generator is slow to set up.
+    if all(map(_is_scalar, parameters)):
+        return {p.name: {"type": _SCALAR_TYPES[p.annotation]} for p in parameters}, {}
+    from pydantic import TypeAdapter
+
+    # Made together, so that models which several parameters share are defined once, at the root.
+    schemas, shared = TypeAdapter.json_schemas([(p.name, "validation", p.adapter) for p in parameters])
+    return {name: schema for (name, _), schema in schemas.items()}, shared.get("$defs", {})
 
 
 def _property(parameter: Parameter, schema: Json, definitions: Json) -> Json:
