@@ -153,7 +153,7 @@ export class Conversation {
 
   // Sending
 
-  /** One request at a time. An answer can outrun its request's receipt, and what the person does next must not be lost. */
+  /** One request at a time. An answer can outrun its request's receipt, and the next click must not be lost. */
   async #attempt(work) {
     if (this.#hasArrived) await this.#request;
     if (this.#request) return;
