@@ -1,4 +1,4 @@
-"""The one seam to the world. Budgets, the journal and record/replay all attach here."""
+"""Every touch of the world passes through here, where budgets, the journal and record/replay intercept it."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future

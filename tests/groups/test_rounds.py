@@ -1,6 +1,8 @@
 import json
+from functools import partial, partialmethod
 
 import pytest
+import wrapt
 from support import proxy, said
 
 import autogen
@@ -210,3 +212,26 @@ def test_a_program_can_clear_the_histories_itself(table):
     table.seat(max_round=3).talk()
     assert table.manager.clear_agents_history({"content": "clear history 1 Hi"}, table.group) == "Hi"
     assert said(table.group.messages) == said(table.a.chat_messages[table.manager]) == ["B"]
+
+
+@pytest.mark.parametrize("where", ["instance", "class", "tracer"])
+def test_a_patched_receive_sees_what_the_manager_passes_round(table, monkeypatch, where):
+    table.seat(max_round=3)
+    member, heard = table.c, []
+
+    def watched(original, instance, args, kwargs):
+        if instance is member:
+            heard.append(args[0]["content"])
+        return original(*args, **kwargs)
+
+    for name in ("receive", "a_receive"):
+        original, owner = getattr(type(member), name), member if where == "instance" else type(member)
+        if where == "tracer":
+            patch = wrapt.FunctionWrapper(original, watched)
+        elif where == "class":
+            patch = partialmethod(lambda self, real, *args: watched(partial(real, self), self, args, {}), original)
+        else:
+            patch = partial(lambda real, *args: watched(real, member, args, {}), getattr(member, name))
+        monkeypatch.setattr(owner, name, patch)
+    table.talk()
+    assert heard == ["task", "A", "B"]

@@ -1,8 +1,6 @@
 """Connections to a model's server: kept, shared, dropped and interrupted as a Python program would expect."""
 
 import asyncio
-import gzip
-import json
 import os
 import resource
 import signal
@@ -10,14 +8,16 @@ import socket
 import subprocess
 import sys
 import threading
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import openai
 import pytest
 import uvloop
-from support import Drip, ModelServer, Refuse, streamed_or_not
+from support import Drip, ModelServer, Raw, Refuse, streamed_or_not
 
 from autogen import OpenAIWrapper, events
 
@@ -88,19 +88,39 @@ def test_megabytes_go_both_ways(server, call, stream):
     assert "expect" not in server.headers[0]
 
 
-def test_a_compressed_answer_an_empty_header_and_a_space_in_the_path(server, call):
-    class Compressing(server.RequestHandlerClass):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
-            said = f"{self.path} [{self.headers['x-empty']}]"
-            body = gzip.compress(json.dumps({"choices": [{"message": {"content": said}}]}).encode())
-            self.wfile.write(
-                b"HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\ncontent-length: %d\r\n\r\n" % len(body) + body
-            )
+def test_odd_headers_and_a_space_in_the_path(server, call):
+    headers = {"X-Empty": "", "Accept-Encoding": "br"}
+    answer = Raw({"choices": [{"message": {"content": "Hi"}}]})
+    answer.headers = {"content-encoding": "utf-8"}
+    config = server.model("m", answer, base_url=f"{server.url}/año 1%2F", default_headers=headers, timeout=sys.maxsize)
+    assert (ask(call, config), server.paths) == ("Hi", ["/v1/a%C3%B1o%201%2F/chat/completions"])
+    assert (server.headers[0]["x-empty"], server.headers[0].get_all("accept-encoding")) == ("", ["identity"])
 
-    server.RequestHandlerClass = Compressing
-    config = server.model("m", base_url=f"{server.url}/año 1%2F", default_headers={"X-Empty": ""})
-    assert ask(call, config) == "/v1/a%C3%B1o%201%2F/chat/completions []"
+
+@pytest.mark.parametrize("written", [b"", b"HTTP/1.1 200 OK\r\ncontent-ty"])
+def test_a_request_whose_connection_drops_is_not_sent_again_unasked(server, call, written):
+    def hang_up(request):
+        server.opened[-1].sendall(written)
+        server.opened[-1].shutdown(socket.SHUT_RDWR)
+        return "Unheard"
+
+    client = OpenAIWrapper(**server.model("m", "Hi", then=hang_up, max_retries=0))
+
+    async def calls():
+        for _ in range(2):
+            await client.a_create(messages=HELLO) if call.is_async else client.create(messages=HELLO)
+
+    with pytest.raises(openai.APIConnectionError):
+        asyncio.run(calls())
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("login", ["me@corp.example:pw", "ana:open sesame", "ana:contraseña", "ana:p%40ss"])
+def test_a_proxys_login_as_people_type_it_and_a_host_that_is_not_ascii(server, call, login):
+    os.environ.update(http_proxy=f"http://{login}@127.0.0.1:{server.server_port}", no_proxy="")
+    assert ask(call, server.model("m", "Hi", base_url=f"http://bücher.invalid/{server.server_port}")) == "Hi"
+    assert server.headers[0]["proxy-authorization"] == f"Basic {b64encode(unquote(login).encode()).decode()}"
+    assert server.headers[0]["host"] == "xn--bcher-kva.invalid"
 
 
 def test_a_redirect_cannot_lead_to_a_file(server, call, tmp_path):
@@ -195,3 +215,18 @@ def test_ctrl_c_interrupts_a_call_that_waits(server):
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.communicate(timeout=60)[1]
     over.set()
+
+
+@pytest.mark.parametrize("ending", ["", "loop.close()"])
+def test_a_program_may_end_with_a_call_pending(server, ending):
+    server.model("m", Drip())
+    program = f"""{PROGRAM}
+import asyncio
+from tertulia import events
+loop, has_begun = asyncio.new_event_loop(), asyncio.Event()
+with events.subscribe(lambda event: isinstance(event, events.Token) and has_begun.set(), tokens=True):
+    task = loop.create_task(agent.a_generate_reply([{{"role": "user", "content": "Hello"}}]))
+loop.run_until_complete(has_begun.wait())
+{ending}
+"""
+    assert subprocess.run([sys.executable, "-c", program, server.url], capture_output=True).returncode == 0

@@ -15,6 +15,9 @@ class PerLoop(Generic[T]):
     async def get(self) -> T:
         loop = asyncio.get_running_loop()
         if loop not in self._made:
+            for other in list(self._made):
+                if other.is_closed():  # by a program that did not finish its async generators
+                    self._made.pop(other, None)
             value = self._make()
             self._made[loop] = value, self._until_the_end(loop, value)
             await anext(self._made[loop][1])
@@ -25,5 +28,5 @@ class PerLoop(Generic[T]):
         try:
             yield
         finally:
-            del self._made[loop]
+            self._made.pop(loop, None)
             await self._close(value)

@@ -1,4 +1,4 @@
-"""Caps on what a chat may spend, enforced at the effect seam."""
+"""Caps on what a chat may spend, enforced by intercepting its effects."""
 
 import time
 from collections.abc import Iterable, Iterator

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from operator import is_
 from typing import Any
 
 from tertulia import _bridge, events
@@ -45,7 +46,8 @@ async def broadcast(sender: "DeliveryMixin", message: Json | str, origin: Origin
 
 def _only_stores(agent: object) -> bool:
     """Whether nothing of a program's or a subclass's would run if this agent sent or received a message."""
-    is_ours = isinstance(agent, DeliveryMixin) and _DELIVERY_METHODS.of_class(type(agent)) == _OUR_DELIVERY
+    kind = type(agent)  # a mock or a proxy can claim a class, and a tracer's wrapper equals what it wraps
+    is_ours = issubclass(kind, DeliveryMixin) and all(map(is_, _DELIVERY_METHODS.of_class(kind), _OUR_DELIVERY))
     return is_ours and agent.__dict__.keys().isdisjoint(_DELIVERY_METHODS.names)
 
 

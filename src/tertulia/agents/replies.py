@@ -69,7 +69,8 @@ class ReplyMixin(HookMixin):
         if messages is None and sender is None:
             raise AssertionError("generate_reply needs messages, a sender or both.")
         messages = await apply_reading_hooks(self, messages_to_answer(self, messages, sender))
-        # With no override to look for, a built-in method is called straight away.
+        # The built-in entries are `check_termination_and_human_reply`, `generate_tool_calls_reply` and so on, to
+        # `generate_oai_reply`: see `ConversableAgent`. With no override to look for, each is called straight away.
         direct = _REPLY_METHODS.names if _REPLY_METHODS.are_ours(self) else ()
         is_async = _bridge.is_async()
         for entry in tuple(self._reply_func_list):

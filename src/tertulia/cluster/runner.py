@@ -43,7 +43,7 @@ class TemporalRunner:
         self._client = await connection.connect(self._address)
         self._sweeper = asyncio.create_task(self._sweep())
 
-    async def start(self, conversation: str, turn: int, taken: object = None) -> None:
+    async def start(self, conversation: str, turn: int, claimed: object = None) -> None:
         self._ask(conversation, turn, False)
 
     async def cancel(self, conversation: str, turn: int) -> None:

@@ -1,4 +1,4 @@
-"""One entry of a config list: its provider, its cache, its price, and the seam that its calls pass."""
+"""One entry of a config list: its provider, its cache, its price and its rate limit."""
 
 import math
 import threading
@@ -75,7 +75,7 @@ class Entry:
         return other
 
     async def ask(self, request: Json, caller: Requester, cache: AbstractCache | None) -> tuple[Json, Usage]:
-        """One call, through the effect seam."""
+        """One call, through the interceptors, such as a budget and the journal."""
         started, source = time.perf_counter(), (self.settings.get("api_type") or "openai", id(self))
         asked = (caller.agent, caller.purpose, request)
         effect = effects.Effect("model", caller.agent, request, idempotent=True, purpose=caller.purpose)

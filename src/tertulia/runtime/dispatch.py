@@ -18,8 +18,8 @@ class Runner(Protocol):
     async def open(self) -> None:
         """Take up the turns that were accepted and have not ended."""
 
-    async def start(self, conversation: str, turn: int, taken: Attempt | None = None) -> None:
-        """Does nothing if the turn has been started already. `taken` is its attempt, if the inbox has claimed it."""
+    async def start(self, conversation: str, turn: int, claimed: Attempt | None = None) -> None:
+        """Does nothing if the turn has been started already. `claimed` is its attempt, if the inbox has claimed it."""
 
     async def cancel(self, conversation: str, turn: int) -> None:
         """Cancel the task that is in `Engine.run`. The store already says that the turn is cancelled, or deleted."""
@@ -29,7 +29,7 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    """A task for each turn. It needs the store to itself."""
+    """A task for each turn, in which it awaits `run`, which is `Engine.run`. It needs the store to itself."""
 
     def __init__(self, store: Conversations, run: Callable[..., Awaitable[object]]) -> None:
         self._store, self._run, self._is_open = store, run, True
@@ -39,19 +39,19 @@ class LocalRunner:
         for conversation in await self._store.with_status("running"):
             await self.start(conversation.id, conversation.turn)
 
-    async def start(self, conversation: str, turn: int, taken: Attempt | None = None) -> None:
+    async def start(self, conversation: str, turn: int, claimed: Attempt | None = None) -> None:
         if self._is_open and (key := (conversation, turn)) not in self._tasks:
-            self._tasks[key] = asyncio.create_task(self._until_ended(*key, taken), context=Context())
+            self._tasks[key] = asyncio.create_task(self._until_ended(*key, claimed), context=Context())
             self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
 
-    async def _until_ended(self, conversation: str, turn: int, taken: Attempt | None) -> None:
+    async def _until_ended(self, conversation: str, turn: int, claimed: Attempt | None) -> None:
         pause = 0.25
         while True:
             try:
-                await self._run(conversation, turn, taken=taken)
+                await self._run(conversation, turn, claimed=claimed)
                 return
             except Exception as error:
-                taken = None
+                claimed = None
                 logger.error("A turn could not use the store, and will be resumed: %s", error)
                 await asyncio.sleep(pause := min(2 * pause, 30))
 

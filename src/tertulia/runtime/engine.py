@@ -150,19 +150,19 @@ class Engine:
         turn: int,
         ticket: float | None = None,
         any_version: bool = True,
-        taken: Attempt | None = None,
+        claimed: Attempt | None = None,
     ) -> bool:
         """Gives True when it has ended the turn, and False when that is no longer ours. If it raises, call it again.
 
         To cancel, mark the turn in the store and then cancel this task. Without the mark, the turn is left to resume.
-        Each call takes the turn over from the one before, unless that one had a higher `ticket`. `taken` is an attempt
-        that was claimed along with the turn's message.
+        Each call takes the turn over from the one before, unless that one had a higher `ticket`. `claimed` is an
+        attempt that the inbox claimed along with the turn's message.
         """
         claim = Claim(conversation, turn, ticket, self._version, any_version, this_process())
 
         async def run() -> bool:
             try:
-                return await self.play(claim, taken=taken) is not None
+                return await self.play(claim, claimed=claimed) is not None
             except asyncio.CancelledError:
                 if not await attempts.is_cancelled(self.store.database, conversation, turn):
                     raise
@@ -174,12 +174,12 @@ class Engine:
         finally:
             self.running_turns -= 1
 
-    async def play(self, claim: Claim, local: LocalCaller | None = None, taken: Attempt | None = None) -> Json | None:
+    async def play(self, claim: Claim, local: LocalCaller | None = None, claimed: Attempt | None = None) -> Json | None:
         """For the core: run a turn in the caller's style. Gives its result, or None if it is no longer ours."""
         started, result = time.monotonic(), None
         with suppress(Superseded):
             while result is None:
-                attempt, taken = taken or await attempts.take(self.store.database, claim), None
+                attempt, claimed = claimed or await attempts.take(self.store.database, claim), None
                 try:
                     result = await self._attempt(attempt, local)
                 except Lost as lost:
@@ -205,7 +205,7 @@ class Engine:
                 await turn.since_checkpoint().reopen()
                 return None
         await attempt.finish(ending)
-        if history and ending.changes and turn.can_advance:
+        if history and ending.changes and turn.is_history_reusable:
             history.advance(ending.changes, attempt.turn)
             self.histories.put(attempt.conversation, history)
         return ending.result
@@ -222,7 +222,7 @@ class Engine:
 
         async def prepare() -> History:
             history = self._history(attempt.conversation, attempt.opened - 1)
-            session.state, session.user_state = history.state_with(attempt.late), plain(attempt.user_state)
+            session.state, session.user_state = history.state_with(attempt.late_results), plain(attempt.user_state)
             await turn.prepare(self.build(), history, session)
             if attempt.caller.get(SHARED) is not None:
                 session.state[SHARED] = plain(attempt.caller[SHARED])

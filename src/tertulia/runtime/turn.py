@@ -55,12 +55,12 @@ class Turn:
         self._attempt, self._database, self._workspace, self._local = attempt, database, workspace, local
         self._team: Team | None = None
         self._is_prepared = False
-        self.can_advance = False  # whether the history is fit to be used again
+        self.is_history_reusable = False
 
     async def prepare(self, team: Team, history: History, session: Session) -> None:
         """Give the team its past."""
         self._team, self._history = team, history
-        self._live = await history.restore(team, self._attempt.late)
+        self._live = await history.restore(team, self._attempt.late_results)
         self._state = StateWatcher(session, self._attempt.owner, self._attempt.user_state)
 
     async def play(self, leaving: threading.Event, publish: Callable[[Json], object] | None) -> Ending:
@@ -171,7 +171,7 @@ class Turn:
         if is_cut_short:
             changes = self._changes_so_far()
         else:
-            changes, self.can_advance = self._history.entry(self._state.state, self._attempt.opened), True
+            changes, self.is_history_reusable = self._history.entry(self._state.state, self._attempt.opened), True
         for step in self._state.storing():
             attempt.add_write(step)
         if self._local:

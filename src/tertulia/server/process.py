@@ -12,6 +12,7 @@ from tertulia.server.access import Authenticate
 from tertulia.server.app import app_for
 from tertulia.server.keys import Keys
 
+_LEAST_ALLOCATIONS = 20_000  # between two collections
 _OBJECTS_IN_A_TURN = 1_000  # that the collector tracks, for a small team
 _PEAK_DECAY = 0.998  # at each of uvicorn's ticks, which halves it in about 35 seconds
 
@@ -62,12 +63,12 @@ class Server(uvicorn.Server):
 def calm_the_collector() -> None:
     """With a thousand teams alive, its usual pace takes a large share of each turn."""
     gc.freeze()
-    _pace_the_collector(0)
+    gc.set_threshold(_LEAST_ALLOCATIONS, 10, 10)
 
 
 def _pace_the_collector(turns: float) -> None:
-    """A collection visits each running turn's objects for nothing, so it waits until there is as much garbage."""
-    gc.set_threshold(max(20_000, int(2 * _OBJECTS_IN_A_TURN * turns)), 2, 2)
+    """Collect less often when many turns are running, since each collection visits all their objects for nothing."""
+    gc.set_threshold(max(_LEAST_ALLOCATIONS, int(2 * _OBJECTS_IN_A_TURN * turns)), 2, 2)
 
 
 def allow_many_connections() -> None:

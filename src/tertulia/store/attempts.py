@@ -84,7 +84,7 @@ class Attempt:
         self.stopped_by: str | None = row.stopped_by
         self.has_files: bool = row.has_files
         # One that came since the turn was opened must wait for the next, or a replay would begin from another state.
-        self.late: list[Json] = [late for late in row.late or () if late["came_in"] < row.opened]
+        self.late_results: list[Json] = [late for late in row.late or () if late["came_in"] < row.opened]
         self.limits = Limits(**row.limits)
         self.user_state = user_state.read(db, row.owner)
         self.opening: str = row.opening or row.content

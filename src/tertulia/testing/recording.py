@@ -1,4 +1,4 @@
-"""Record a chat once through the effect seam, and replay it with no model, tool, sandbox or keyboard."""
+"""Record a chat's effects once, and replay it with no model, tool, sandbox or keyboard."""
 
 import json
 import os

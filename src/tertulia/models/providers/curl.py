@@ -4,6 +4,8 @@ import asyncio
 import math
 import os
 import re
+import sys
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,9 +15,13 @@ from tertulia import _bridge
 from tertulia._bridge.per_loop import PerLoop
 from tertulia.models import deadline
 from tertulia.models.failures import Unreachable, Untrusted
+from tertulia.models.providers import SILENCE_SECONDS
 from tertulia.models.providers.curl_multi import BlockingMulti, LoopMulti
 
 OnData = Callable[[bytes], None]
+
+_DROPPED = "The server closed the connection without an answer"
+_LONGEST_LIMIT = 86_400  # seconds; libcurl's own numbers overflow
 
 
 class Target(NamedTuple):
@@ -41,9 +47,12 @@ class Transfer:
         self._on_data = on_data
         self._header_lines: list[bytes] = []
         self._pieces: list[bytes] = []
+        self._silence: _SilenceWatch | None = None
         self._curl = curl = _handle_for(target)
         curl.setopt(pycurl.HEADERFUNCTION, self._header_lines.append)
         curl.setopt(pycurl.WRITEFUNCTION, self._pieces.append)
+        if target.silence_seconds < SILENCE_SECONDS:
+            self._silence = _SilenceWatch(curl, target.silence_seconds)
         if content is not None:
             curl.setopt(pycurl.POSTFIELDS, content)
 
@@ -65,12 +74,16 @@ class Transfer:
     async def perform(self) -> None:
         """Send the request and read the whole answer. Leaving early drops the connection, which stops the server."""
         try:
-            if _bridge.is_async():
-                await self._on_the_loop()
-            else:
+            if not _bridge.is_async():
                 self._on_this_thread()
+            elif sys.platform == "win32":  # whose event loop cannot watch another library's sockets
+                await _bridge.call(self._on_this_thread)
+            else:
+                await self._on_the_loop()
         except pycurl.error as error:
             raise self._failure(*error.args) from None
+        if b"\r\n" not in self._header_lines and b"\n" not in self._header_lines:  # the line that ends the headers
+            raise Unreachable(_DROPPED)
 
     def _on_this_thread(self) -> None:
         deadline.check()
@@ -78,17 +91,17 @@ class Transfer:
             multi = _idle.pop()
         except IndexError:
             multi = BlockingMulti()
-        try:
-            multi.perform(self._curl, self._pass_on)
-        finally:
-            _idle.append(multi)
+        multi.perform(self._curl, self._pass_on)
+        _idle.append(multi)  # only after a success, since Ctrl-C can leave it in any state
 
     async def _on_the_loop(self) -> None:
         multi = await _per_loop.get()
         try:
             failure = await (self._streamed(multi) if self._on_data else multi.start(self._curl))
-        finally:
-            multi.stop(self._curl)
+        except BaseException as error:
+            if not isinstance(error, GeneratorExit):  # the garbage collector may have closed libcurl's handles first
+                multi.stop(self._curl)
+            raise
         if failure:
             raise failure
 
@@ -117,13 +130,31 @@ class Transfer:
             self._on_data(arrived)
 
     def _failure(self, code: int, message: str) -> Exception:
-        if code == pycurl.E_OPERATION_TIMEDOUT:
+        if code == pycurl.E_OPERATION_TIMEDOUT or (self._silence and self._silence.is_over):
             return TimeoutError()
+        if code == pycurl.E_ABORTED_BY_CALLBACK:
+            return Unreachable(_DROPPED)
         if code in (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE):
             return Untrusted(message)
         if code == pycurl.E_COULDNT_CONNECT and (number := self._curl.getinfo(pycurl.OS_ERRNO)):
             message = f"{message} ({os.strerror(number)})"
         return Unreachable(re.sub(r"'\w+://.*", "the proxy's URL", message))  # which may hold a password
+
+
+class _SilenceWatch:
+    """Keeps a short limit on silence. libcurl's own goes by an average, which takes six seconds to fall."""
+
+    def __init__(self, curl: pycurl.Curl, seconds: float) -> None:
+        self.is_over = False
+        self._seconds, self._bytes, self._heard_at = seconds, 0, time.monotonic()
+        curl.setopt(pycurl.NOPROGRESS, False)
+        curl.setopt(pycurl.XFERINFOFUNCTION, self._should_stop)
+
+    def _should_stop(self, _to_get: int, got: int, _to_send: int, sent: int) -> bool:
+        if got + sent != self._bytes:
+            self._bytes, self._heard_at = got + sent, time.monotonic()
+        self.is_over = time.monotonic() - self._heard_at > self._seconds
+        return self.is_over
 
 
 def _handle_for(target: Target) -> pycurl.Curl:
@@ -133,18 +164,20 @@ def _handle_for(target: Target) -> pycurl.Curl:
     curl.setopt(pycurl.PROXY, target.proxy or "")
     curl.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)  # a redirect may name any scheme
     curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
-    curl.setopt(pycurl.ACCEPT_ENCODING, "gzip")
+    # On a kept connection that drops, libcurl would send the request again, unseen by `max_retries` and budgets.
+    verdicts = iter([pycurl.PREREQFUNC_OK])
+    curl.setopt(pycurl.PREREQFUNCTION, lambda *_: next(verdicts, pycurl.PREREQFUNC_ABORT))
     curl.setopt(pycurl.NOSIGNAL, True)
-    curl.setopt(pycurl.CONNECTTIMEOUT_MS, math.ceil(target.connect_seconds * 1000))
+    curl.setopt(pycurl.CONNECTTIMEOUT_MS, math.ceil(min(target.connect_seconds, _LONGEST_LIMIT) * 1000))
     curl.setopt(pycurl.LOW_SPEED_LIMIT, 1)
-    curl.setopt(pycurl.LOW_SPEED_TIME, math.ceil(target.silence_seconds))
+    curl.setopt(pycurl.LOW_SPEED_TIME, math.ceil(min(target.silence_seconds, _LONGEST_LIMIT)))
     if target.url.startswith("https") or target.proxy:
-        _trust_what_the_sdk_does(curl)
+        _set_certificate_authorities(curl)
     return curl
 
 
-def _trust_what_the_sdk_does(curl: pycurl.Curl) -> None:
-    """The authorities that the environment names, or else the system's."""
+def _set_certificate_authorities(curl: pycurl.Curl) -> None:
+    """As in the OpenAI SDK: those that the environment names, or else the system's."""
     file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
     if not file and not folder:
         curl.setopt(pycurl.SSL_OPTIONS, pycurl.SSLOPT_NATIVE_CA)

@@ -76,7 +76,7 @@ class LoopMulti:
         self._due = math.inf  # when that timer runs
 
     def start(self, curl: pycurl.Curl) -> asyncio.Future[Exception | None]:
-        """Gives the transfer's future failure, or None for a success. Call `stop` afterwards, however it went."""
+        """Gives the transfer's future failure, or None for a success. To leave before that, call `stop`."""
         ended = self._running[curl] = self._loop.create_future()
         self._multi.add_handle(curl)
         self._step(pycurl.SOCKET_TIMEOUT)

@@ -23,6 +23,7 @@ from tertulia.models.providers.event_stream import EventStream, parsed
 from tertulia.models.settings import origin_of_url
 
 USUAL_HEADERS = {"Content-Type": "application/json", "User-Agent": "tertulia"}
+_FIXED_HEADERS = ["Accept-Encoding: identity", "Expect:"]  # the second stops libcurl pausing before a large body
 _CONNECT_SECONDS = 5  # with no `timeout`, as in the OpenAI SDK
 _MOST_REDIRECTS = 5
 
@@ -77,15 +78,19 @@ async def _send(request: Request, content: bytes | None, on_data: Callable[[byte
 
 
 def _header_lines(headers: Mapping[str, str]) -> list[str]:
-    """As libcurl takes them: "Name;" is an empty header, and "Expect:" keeps it from pausing before a large body."""
-    return [f"{name}: {value}" if value else f"{name};" for name, value in headers.items()] + ["Expect:"]
+    """As libcurl takes them, where "Name;" is an empty header."""
+    own = [f"{k}: {v}" if v else f"{k};" for k, v in headers.items() if k.lower() != "accept-encoding"]
+    return own + _FIXED_HEADERS
 
 
 @lru_cache(maxsize=256)
 def _escaped(url: str) -> str:
+    """In ASCII, and with nothing in a login that would be taken for a separator."""
     parts = urlsplit(url)
+    login, at, host = parts.netloc.rpartition("@")
+    netloc = quote(login, safe="%:") + at + (host if host.isascii() else host.encode("idna").decode())
     path, query = (quote(part, safe=punctuation) for part in (parts.path, parts.query))
-    return parts._replace(path=path, query=query).geturl()
+    return parts._replace(netloc=netloc, path=path, query=query).geturl()
 
 
 @lru_cache(maxsize=256)
@@ -99,4 +104,4 @@ def proxy_for(url: str) -> str | None:
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(parts.netloc):
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    return _escaped(proxy if "://" in proxy else f"http://{proxy}")

@@ -1,7 +1,6 @@
 """OpenAI, Azure and every compatible server."""
 
 import os
-import sys
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +27,8 @@ _NO_KEY_SENT = (
 
 
 class OpenAICompatible:
+    """A plain `openai` entry gets its subclass `ollama.MaybeOllama`, since Ollama is often reached by URL alone."""
+
     def __init__(self, settings: Json) -> None:
         self.connection = connection = Connection(settings)
         self.endpoint = connection.endpoint
@@ -92,8 +93,7 @@ class OpenAICompatible:
     def _only_the_sdk_can(self) -> bool:
         has_socks_proxy = (http.proxy_for(self.endpoint) or "").startswith("socks")
         has_key_function = callable(self.connection.options.get("api_key"))
-        is_windows = sys.platform == "win32"  # whose event loop cannot watch libcurl's sockets
-        return is_windows or has_socks_proxy or has_key_function or any(map(os.environ.get, _READ_BY_THE_SDK))
+        return has_socks_proxy or has_key_function or any(map(os.environ.get, _READ_BY_THE_SDK))
 
     def _finished(self, path: str, body: Json) -> Json:
         """The body with `extra_body`, once its own keys are known to be the API's."""
