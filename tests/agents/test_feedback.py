@@ -33,6 +33,7 @@ def assistant(server):
         "The task is finished.",
         "Task completed. TERMINATE",
         "You're welcome! Let me know.",
+        "If the task is still open, I will continue to assist you.",
     ],
 )
 def test_closing_words_do_not_replace_the_answer(assistant, call, closing):
@@ -105,15 +106,50 @@ def test_code_with_no_fence_is_pointed_out(server, assistant, in_team):
 
 
 def test_each_result_comes_with_advice_that_is_not_stored_and_never_changes(server, assistant, call):
-    results = [(1, "\nNameError"), (1, "\nNameError"), (0, "\n"), (0, "\n930"), (1, "\nTimeout")]
+    results = [(1, "\nNameError"), (1, "\nKeyError"), (0, "\n"), (0, "\n930"), (1, "\nTimeout")]
     result = call(Runner(*results).initiate_chat, assistant(*[PROGRAM] * 5, "TERMINATE"), message="q")
     advice = [request["messages"][-1]["content"].rpartition("\n")[2] for request in server.requests[1:]]
     for words, line in zip(
-        ["cause", "another approach", "printed nothing", "in words", "out of time"], advice, strict=True
+        ["this error", "this error", "printed nothing", "in words", "out of time"], advice, strict=True
     ):
         assert words in line
     assert said(result)[2] == "exitcode: 1 (execution failed)\nCode output: \nNameError"
     assert server.requests[-1]["messages"][:6] == server.requests[2]["messages"]
+
+
+@pytest.mark.parametrize(("task", "is_repeated"), [("Add them.", True), ("Add them. " * 50, False)])
+def test_a_failure_recalls_a_short_task(server, assistant, task, is_repeated):
+    Runner((1, "\nNameError")).initiate_chat(assistant(PROGRAM, "TERMINATE"), message=task)
+    assert ("Add them." in server.requests[1]["messages"][-1]["content"]) == is_repeated
+
+
+def test_a_short_program_that_fails_twice_in_one_way_is_left_out_of_the_request(server, assistant, call, tmp_path):
+    tries = [f"```python\nprint('started')\n{name} = missing\n```" for name in ("a", "b")]
+    user = proxy(code_execution_config={"work_dir": str(tmp_path)})
+    result = call(user.initiate_chat, assistant(*tries, PROGRAM, "It is 930."), message="q")
+    assert 'File "<program>", line 2' in server.requests[1]["messages"][-1]["content"]
+    _, task, note = said(server.requests[2]["messages"])
+    assert (task, note.splitlines()[-2]) == ("q", "NameError: name 'missing' is not defined")
+    assert "started" in note and "= missing" not in note
+    assert server.requests[3]["messages"][:3] == server.requests[2]["messages"]
+    assert (said(result)[1:4:2], result.summary) == (tries, "It is 930.")
+
+
+def test_a_fresh_start_keeps_earlier_steps_and_is_not_the_same_request_twice(server, assistant):
+    user = Runner((0, "\n930"), *[(1, "\nKeyError")] * 4)
+    user.initiate_chat(assistant(*[PROGRAM] * 5, "TERMINATE"), message="q")
+    assert [len(request["messages"]) for request in server.requests] == [2, 4, 6, 5, 7, 6]
+    assert server.requests[-1]["messages"][:4] == server.requests[1]["messages"]
+
+
+@pytest.mark.parametrize(
+    ("program", "config"), [(PROGRAM + " Note." * 300, {}), (PROGRAM, {"keep_variables": True})], ids=["long", "kept"]
+)
+def test_a_long_program_stays_in_view_as_does_one_whose_variables_are_kept(server, assistant, program, config):
+    user = Runner(*[(1, "\nKeyError")] * 2, code_execution_config=config)
+    user.initiate_chat(assistant(program, program, "TERMINATE"), message="q")
+    assert said(server.requests[2]["messages"])[2::2] == [program, program]
+    assert "another approach" in server.requests[2]["messages"][-1]["content"]
 
 
 def test_a_program_that_timed_out_is_not_run_again_unchanged(assistant, call):

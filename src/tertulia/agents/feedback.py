@@ -14,19 +14,24 @@ NOT_RUN_AGAIN = "Not run: this same program has just timed out. Change it so tha
 _GO_ON = f"If part of the task is still open, go on with it. If not, reply only {TERMINATE}."
 _SUCCEEDED = f"If this output completes the task, give the answer in words, with no code, and end with {TERMINATE}."
 _NO_OUTPUT = "It printed nothing. If you need a result, send the whole program again, with print() around that result."
-_FAILED = "Find the cause, and send the whole corrected program."
+_FAILED = "Write a new program that avoids this error."
 _FAILED_AGAIN = "It failed in the same way before. Write a different program that takes another approach."
-_TIMED_OUT = "It ran out of time. Send a program that does less work, and that waits for no input."
+_TIMED_OUT = "It ran out of time. Write a new program that uses a faster method, and that waits for no input."
+_START_AGAIN = "An earlier program failed with this output:\n{output}\nWrite a different one."
 _WITH_KEPT_VARIABLES = {
     _NO_OUTPUT: "It printed nothing. Variables are kept, so if you need a result, send code that prints it.",
-    _FAILED: "Find the cause, and send corrected code. Variables are kept, so leave out what has already run.",
+    _FAILED: "Write new code that avoids this error. Variables are kept, so leave out what has already run.",
 }
 _CALLED_AGAIN = (
     "That call has now given the same result twice. Unless you are waiting for it to change, do not repeat it: "
     "answer in words if you can, or else use another tool."
 )
+_SHORT_TASK = 400  # characters; a longer one costs too much to say again
+_SHORT_PROGRAM = 1500  # a longer one is worth mending, however often it fails
 
 _CODE_RESULT = re.compile(r"exitcode: (?P<status>-?\d+) \(execution \w+\)\nCode output: (?P<output>.*)", re.DOTALL)
+_PROGRAM_FILE = re.compile(r'^  File "[^"\n]*tmp_code_\w+\.py"', re.MULTILINE)
+_PROGRAM_FRAME = re.compile(r'^Traceback \(most.*\n|^  File "<program>".*\n(?:    .*\n)*', re.MULTILINE)
 _BARE_CODE = re.compile(r"^(?:# filename: \S+|[ \t]*print\(.*\))[ \t]*$", re.MULTILINE)
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _MORE_TO_COME = re.compile(
@@ -41,6 +46,7 @@ _SIGN_OFF = re.compile(  # a whole sentence
     r"|done|finished|ok|okay|understood|thanks|thank you|goodbye|bye|you(?:['’]re| are) welcome"
     r"|(?:please )?(?:let me know|feel free|if you (?:have|need) any).*|(?:is there )?anything else.*"
     r"|(?:i['’]m )?glad (?:to|i could) help|(?:there is )?nothing (?:more|else|further)[a-z ]{0,20}"
+    r"|if (?:(?:any )?part of )?the task is still open.*"
     r")[.!]*",
     re.IGNORECASE,
 )
@@ -49,16 +55,23 @@ _SIGN_OFF = re.compile(  # a whole sentence
 def with_advice(messages: list[Json], keeps_variables: bool) -> list[Json]:
     """The history as a default assistant reads it: each code result and each silence says what to do next.
 
-    The stored messages stay as classic programs expect them. A message is always read the same way, so caches hit.
+    The stored messages stay as classic programs expect them. A message is always read the same way, so caches hit,
+    until the model is stuck on a short program. Its last two tries are then left out, as it would only copy them.
     """
     advised: list[Json] = []
-    last_failure = None
+    last_failure, task = None, ""
     for index, message in enumerate(messages):
-        if result := _code_result(message):
-            failure = None if result["status"] == "0" else _last_line(result[0])
+        if origin_of(message).source in ("opening", "person"):
+            task = "" if index else text_of(message)  # a later request may make no sense by itself
+        if not keeps_variables and (fresh_start := _fresh_start(advised, messages, index)):
+            advised[-3:] = [_reworded(message, fresh_start)]
+            last_failure = None
+        elif result := _code_result(message):
+            failure = _failure_in(message)
             advice = _advice(result, failure == last_failure)
             advice = _WITH_KEPT_VARIABLES.get(advice, advice) if keeps_variables else advice
-            advised.append(_reworded(message, f"{result[0].rstrip()}\n\n{advice}"))
+            reminder = f" The task: {task}" if failure is not None and 0 < len(task) <= _SHORT_TASK else ""
+            advised.append(_reworded(message, f"{_with_short_paths(result[0]).rstrip()}\n\n{advice}{reminder}"))
             last_failure = failure
         elif index and _is_silence(message) and message.get("role") == "user":
             advised.append(_reworded(message, _GO_ON))
@@ -71,6 +84,37 @@ def with_advice(messages: list[Json], keeps_variables: bool) -> list[Json]:
 
 def _reworded(message: Json, content: str) -> Json:
     return Message.of({**message, "content": content}, origin_of(message))
+
+
+def _fresh_start(advised: list[Json], messages: list[Json], index: int) -> str | None:
+    """What to read instead of two short tries that failed in the same way. None if this ends no such pair."""
+    if len(advised) < 4 or origin_of(messages[index]).source != "code":
+        return None
+    first_try, first_result, second_try, second_result = messages[index - 3 : index + 1]
+    is_still_shown = advised[-3] is first_try
+    if not (is_still_shown and _is_own_short_reply(first_try) and _is_own_short_reply(second_try)):
+        return None
+    failure = _failure_in(first_result)
+    if failure is not None and (failure == _failure_in(second_result) or text_of(second_result) == NOT_RUN_AGAIN):
+        return _START_AGAIN.format(output=failure)
+    return None
+
+
+def _is_own_short_reply(message: Json) -> bool:
+    return message.get("role") == "assistant" and not calls_in(message) and len(text_of(message)) <= _SHORT_PROGRAM
+
+
+def _failure_in(message: Json) -> str | None:
+    """A failed program's output, less the lines of a traceback that quote the program. None if nothing failed."""
+    result = _code_result(message)
+    if not result or result["status"] == "0":
+        return None
+    return _PROGRAM_FRAME.sub("", _with_short_paths(result["output"])).strip()
+
+
+def _with_short_paths(output: str) -> str:
+    """A program's temporary path takes some fifty tokens, and says nothing."""
+    return _PROGRAM_FILE.sub('  File "<program>"', output)
 
 
 def _is_same_result_again(messages: list[Json], index: int) -> bool:

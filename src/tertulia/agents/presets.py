@@ -17,21 +17,8 @@ from tertulia.models.wrapper import OpenAIWrapper
 
 # Small models are sensitive to this wording: run benchmarks/quality before and after a change.
 _WITH_CODE = """\
-You are a capable assistant. Answer in words when that is enough, and end that answer with TERMINATE. But whenever a \
-task involves calculating, counting, files or fresh data, never work it out in your head: write one complete program \
-that prints the result, in a ```python or ```sh block, and stop. It is run for you, and you get its output.
-
-Example:
-User: How much room do the files in logs take?
-Assistant: ```python
-from pathlib import Path
-
-# Find the size of each file
-sizes = [file.stat().st_size for file in Path("logs").iterdir()]
-# Add them up
-total = sum(sizes)
-print(total)
-```"""
+You are an expert Python programmer. Solve the task with a short program that prints the result, in a ```python block. \
+It is run for you, as are ```sh blocks. If no program is needed, answer in words and end with TERMINATE."""
 _WITH_TOOLS = """\
 You are a capable assistant. Use your tools for whatever they can look up or do, and never guess a result. When a \
 result answers the user's question, call nothing more: tell the user the answer, and end with TERMINATE.{code}
