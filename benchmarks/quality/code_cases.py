@@ -1,20 +1,18 @@
-"""Questions that need a program. Every answer is computed here.
+"""Questions that need a program, for the published figures only. Every answer is computed here.
 
-`development` is for trying prompts on. `reported` shares no template with it, and is only for the published figures.
+They share no template with code_development.py. Once you have tuned on a template, move it there and write another.
 """
 
-import calendar
+import base64
 import csv
 import io
 import math
 import random
-import statistics
-from collections import Counter
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 PASSAGE = (
-    "the river runs past the old mill and under the stone bridge where children wait for the evening boats "
-    "while their parents carry baskets of apples from the orchard to the market beside the harbour wall"
+    "every winter the keeper of the lighthouse climbs the narrow stairs to polish the great lamp and then writes "
+    "a careful note about the weather the passing ships and the seabirds that shelter on the northern rocks"
 )
 
 
@@ -37,89 +35,71 @@ def table(name, columns, count, seed):
     return rows, {name: text.getvalue()}
 
 
-def development():
-    rows, files = table("pets.csv", {"kind": ["cat", "dog", "fish"], "age": range(1, 19), "fee": range(20, 300)}, 90, 1)
-    about = "The file pets.csv has the columns kind, age and fee."
-    mondays = sum(date(year, month, 1).weekday() == 0 for year in range(1950, 2001) for month in range(1, 13))
-    return [
-        case("numbers", "What is 3 to the power of 41?", 3**41),
-        case("numbers", "How many prime numbers are there below 3000?", len(primes_below(3000))),
-        case("numbers", "What is the least common multiple of 8316 and 14175?", math.lcm(8316, 14175)),
-        case("numbers", "Add up the cubes of the numbers from 1 to 73.", sum(n**3 for n in range(74))),
-        case("numbers", "Write 918273 in hexadecimal.", f"{918273:x}"),
-        case("numbers", "How many digits does 7 to the power of 300 have?", len(str(7**300))),
-        case("dates", "How many hours are there from 2021-03-04 00:00 to 2021-11-19 00:00?", 260 * 24),
-        case("dates", "Which ISO week number does 2031-09-17 fall in?", date(2031, 9, 17).isocalendar().week),
-        case("dates", "How many months from 1950 to 2000 inclusive began on a Monday?", mondays),
-        case("text", "How many vowels are in 'an unusually quiet afternoon in a provincial railway station'?", 24),
-        case("text", "Sort the letters of 'workmanship' alphabetically, as one word.", "".join(sorted("workmanship"))),
-        case("text", "What is the sum of the ASCII codes of 'Marmalade'?", sum(b"Marmalade")),
-        case("csv", f"{about} What is the median fee?", f"{statistics.median(r['fee'] for r in rows):g}", files=files),
-        case("csv", f"{about} How many are older than 7?", sum(r["age"] > 7 for r in rows), files=files),
-    ]
-
-
 def reported():
     return [case for variant in (0, 1) for kind in (_numbers, _dates, _text, _csv) for case in kind(variant)]
 
 
 def _numbers(variant):
-    a, b = [(48271, 69621), (918277, 35153)][variant]
-    n, limit, below = [(37, 700, 5000), (58, 1900, 12000)][variant]
-    fibonacci = [0, 1]
-    while len(fibonacci) <= n + 20:
-        fibonacci.append(sum(fibonacci[-2:]))
-    multiples = sum(k % 7 == 0 or k % 11 == 0 for k in range(1, below + 1))
+    a, b = [(7654321, 1234567), (31415926, 2718281)][variant]
+    x, y = [(1078539, 2340861), (5544308, 9126754)][variant]
+    n, limit, composite = [(23, 850, 5040), (31, 2600, 83160)][variant]
+    divisors = [d for d in range(1, composite + 1) if composite % d == 0]
+    odd_squares = sum(k * k for k in range(1, limit, 2))
     return [
-        case("numbers", f"What is {a} times {b}?", a * b),
-        case("numbers", f"What is the sum of the digits of {n} factorial?", sum(map(int, str(math.factorial(n))))),
-        case("numbers", f"What is the sum of all primes below {limit}?", sum(primes_below(limit))),
-        case("numbers", f"With F(1) = F(2) = 1, what is the Fibonacci number F({n + 20})?", fibonacci[n + 20]),
-        case("numbers", f"How many whole numbers from 1 to {below} are divisible by 7 or by 11?", multiples),
-        case("numbers", f"In how many ways can a committee of 9 be chosen from {n} people?", math.comb(n, 9)),
-        case("numbers", f"What is the remainder when {n} to the power of {limit} is divided by {b}?", pow(n, limit, b)),
+        case("numbers", f"What is {a} squared, minus {b}?", a * a - b),
+        case("numbers", f"What is the greatest common divisor of {x * n} and {y * n}?", math.gcd(x * n, y * n)),
+        case("numbers", f"What is the sum of all the divisors of {composite}, itself included?", sum(divisors)),
+        case("numbers", f"What is the {limit}th prime number?", primes_below(30_000)[limit - 1]),
+        case("numbers", f"What is the sum of the squares of the odd numbers below {limit}?", odd_squares),
+        case("numbers", f"How many ones are in the binary form of {a}?", a.bit_count()),
+        case("numbers", f"In how many different orders can {n} books stand on a shelf?", math.factorial(n)),
     ]
 
 
 def _dates(variant):
-    start, end = [(date(1987, 6, 23), date(2014, 2, 9)), (date(2003, 11, 5), date(2042, 8, 30))][variant]
-    days = [1000, 777][variant]
-    leap_years = sum(map(calendar.isleap, range(start.year - 300, end.year + 1)))
+    day = [date(1996, 10, 14), date(2037, 3, 27)][variant]
+    weeks, minutes, stamp = [(45, 98765, 1234567890), (130, 250000, 2000000000)][variant]
+    fridays = sum((day + timedelta(n)).weekday() == 4 for n in range((date(2050, 1, 1) - day).days))
+    earlier = day - timedelta(weeks=weeks)
+    later = datetime(day.year, day.month, day.day, 8, 30) + timedelta(minutes=minutes)
+    stamp_day = date(1970, 1, 1) + timedelta(seconds=stamp)
+    days_left = (date(day.year, 12, 25) - day).days
     return [
-        case("dates", f"How many days are there between {start} and {end}?", (end - start).days),
-        case("dates", f"What day of the week is {end.day} {end:%B %Y}?", f"{end:%A}"),
-        case("dates", f"What is the date {days} days after {start}? Give it as YYYY-MM-DD.", start + timedelta(days)),
-        case("dates", f"Which day of the year is {start}, if 1 January is day 1?", start.timetuple().tm_yday),
-        case("dates", f"How many leap years are there from {start.year - 300} to {end.year} inclusive?", leap_years),
+        case("dates", f"What was the date {weeks} weeks before {day}? Give it as YYYY-MM-DD.", earlier),
+        case("dates", f"How many Fridays are there from {day} to 2049-12-31 inclusive?", fridays),
+        case("dates", f"On which UTC date does the Unix time {stamp} fall? Give it as YYYY-MM-DD.", stamp_day),
+        case("dates", f"It is {day.day} {day:%B %Y}. How many days are left until 25 December?", days_left),
+        case("dates", f"What time is it {minutes} minutes after 08:30 on {day}? Give it as HH:MM.", f"{later:%H:%M}"),
     ]
 
 
 def _text(variant):
-    word, letter = [("thermodynamically", "e"), ("counterrevolution", "r")][variant]
-    words = PASSAGE.split()[: [22, 35][variant]]
-    text, initials = " ".join(words), "".join(word[0] for word in words[:12 + variant * 3])  # fmt: skip
-    opening = " ".join(words[: len(initials)])
+    word = ["lighthouse", "photosynthesis"][variant]
+    words = PASSAGE.split()[: [24, 36][variant]]
+    text = " ".join(words)
+    long_words = sum(len(one) > 5 for one in words)
+    consonants = "".join(letter for letter in word if letter not in "aeiou")
     return [
-        case("text", f"Spell '{word}' backwards.", word[::-1]),
-        case("text", f"How many times does the letter '{letter}' occur in this text? '{text}'", text.count(letter)),
-        case("text", f"How many characters long is this text, spaces included? '{text}'", len(text)),
-        case("text", f"Join the first letter of each word of '{opening}' into one string.", initials),
+        case("text", f"How many different words are in this text? '{text}'", len(set(words))),
+        case("text", f"How many words of this text have more than five letters? '{text}'", long_words),
+        case("text", f"Encode '{word}' in Base64.", base64.b64encode(word.encode()).decode().rstrip("=")),
+        case("text", f"Remove the letters a, e, i, o and u from '{word}'.", consonants),
     ]
 
 
 def _csv(variant):
     name, group, values, count, amount = [
-        ("sales.csv", "region", ["north", "south", "east", "west"], "units", "price"),
-        ("trips.csv", "city", ["Lyon", "Porto", "Ghent", "Turin"], "nights", "cost"),
+        ("parcels.csv", "carrier", ["Swift", "Arrow", "Comet", "Pony"], "weight", "postage"),
+        ("shifts.csv", "team", ["red", "green", "blue", "amber"], "hours", "pay"),
     ][variant]
-    rows, files = table(name, {group: values, count: range(1, 40), amount: range(50, 990)}, 200, 10 + variant)
+    rows, files = table(name, {group: values, count: range(1, 40), amount: range(50, 990)}, 200, 20 + variant)
     about = f"The file {name} has the columns {group}, {count} and {amount}."
-    chosen = values[1]
-    in_group = sum(row[amount] for row in rows if row[group] == chosen)
+    chosen = values[2]
+    in_group = [row[amount] for row in rows if row[group] == chosen]
     questions = {
-        f"What is the total of the {count} column?": sum(row[count] for row in rows),
-        f"What is the highest {amount}?": max(row[amount] for row in rows),
-        f"What is the total {amount} of the rows whose {group} is {chosen}?": in_group,
-        f"How many rows have the {group} {values[2]}?": Counter(row[group] for row in rows)[values[2]],
+        f"What is the lowest {amount} where the {group} is {chosen}?": min(in_group),
+        f"How many different values does the {amount} column have?": len({row[amount] for row in rows}),
+        f"What is the sum of {count} times {amount} over all rows?": sum(row[count] * row[amount] for row in rows),
+        f"In how many rows is the {amount} between 300 and 600 inclusive?": sum(300 <= r[amount] <= 600 for r in rows),
     }
     return [case("csv", f"{about} {question}", answer, files=files) for question, answer in questions.items()]

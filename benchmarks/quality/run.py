@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import code_cases
+import code_development
 import speaker_cases
 import tool_cases
 
@@ -34,7 +35,7 @@ def parse_options():
     parser.add_argument("runs", nargs="*", metavar="SET[:CONTESTANT]", help=f"of {', '.join(SETS)}; by default all")
     parser.add_argument("--server", default="http://127.0.0.1:8089/v1", help="an OpenAI-compatible base URL")
     parser.add_argument("--classic", help="the Python of an environment with autogen-agentchat==0.2.40 and pandas")
-    parser.add_argument("--gsm8k", type=Path, help="GSM8K's train.jsonl, or its first 400 lines")
+    parser.add_argument("--gsm8k", type=Path, help="GSM8K's train.jsonl, or its first 120 lines")
     parser.add_argument("--out", type=Path, default=Path("evals/quality"), help="the folder for cases and results")
     parser.add_argument("--development", action="store_true", help="use the cases that are for trying prompts on")
     parser.add_argument("--concurrency", default="8")
@@ -44,11 +45,13 @@ def parse_options():
 def cases_of(name, options):
     if name == "gsm8k":
         lines = options.gsm8k.read_text(encoding="utf-8").splitlines()
-        problems = map(json.loads, lines[300:360] if options.development else lines[:60])
+        problems = map(json.loads, lines[:60] if options.development else lines[60:120])
         return [{"task": p["question"], "expected": p["answer"].split("#### ")[1].replace(",", "")} for p in problems]
     if name == "long":
         return speaker_cases.long()
-    module = {"code": code_cases, "speakers": speaker_cases, "tools": tool_cases}[name]
+    if name == "code":
+        return code_development.cases() if options.development else code_cases.reported()
+    module = {"speakers": speaker_cases, "tools": tool_cases}[name]
     return module.development() if options.development else module.reported()
 
 
