@@ -47,7 +47,7 @@ class Session:
         attachments: Where each file that the user has attached to a stored conversation is, by its name.
         cache_folder: A folder of this conversation's for what can be made again, which may not exist yet. Code does
             not see it, and it goes when the conversation is deleted. None when nothing stores the conversation.
-        link: Gives, for an attachment's name, the URL that opens it for this user.
+        link: Gives, for an attachment's name, the URL that opens it for this user. With None, that is its file.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Session:
         self.served = served
         self.attachments: dict[str, Path] = {}
         self.cache_folder: Path | None = None
-        self.link: Callable[[str], str] = lambda name: self.attachments[name].as_uri()
+        self.link: Callable[[str], str] | None = None
 
     def __repr__(self) -> str:
         return f"Session(id={self.id!r}, user={self.user!r})"  # claims and state may hold secrets

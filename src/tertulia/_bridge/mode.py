@@ -1,8 +1,8 @@
 """Which calling style the running code is in, and how to enter each."""
 
 import asyncio
-import threading
-from collections.abc import Awaitable, Coroutine
+import operator
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 class Mode(NamedTuple):
     is_async: bool = False
     owner: asyncio.AbstractEventLoop | None = None  # on a worker thread, the loop that waits for it
-    stops: tuple[threading.Event, ...] = ()  # each is set when a task that waits for this code is cancelled
+    stops: tuple[Callable[[], bool], ...] = ()  # each says whether a task that waits for this code was cancelled
 
 
 mode = ContextVar("mode", default=Mode())  # noqa: B039 (a tuple)
@@ -41,7 +41,7 @@ def is_async() -> bool:
 
 def cancelled() -> bool:
     """Whether whoever waits for this worker thread has given up. A thread cannot be stopped, so it must ask."""
-    return any(map(threading.Event.is_set, mode.get().stops))
+    return any(map(operator.call, mode.get().stops))
 
 
 def check_cancelled() -> None:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tertulia._bridge.mode import Mode, a_run, mode
 
@@ -36,20 +36,30 @@ after_fork(lambda: vars(_thread).clear())
 
 
 async def on_worker(function: Callable[[], T]) -> T:
-    loop, stop = asyncio.get_running_loop(), threading.Event()
+    """As `run_in_executor`, whose chain of futures would cost more than a quick tool does."""
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[T] = loop.create_future()
 
-    def work() -> T:
-        mode.set(Mode(False, loop, (*mode.get().stops, stop)))
+    def work() -> None:
+        mode.set(Mode(False, loop, (*mode.get().stops, ended.cancelled)))
         try:
-            return function()
-        except StopIteration as error:  # a future cannot hold it
-            raise RuntimeError("A callback raised StopIteration.") from error
+            report(ended.set_result, None if ended.cancelled() else _with_no_stop_iteration(function))
+        except BaseException as error:
+            report(ended.set_exception, error)
 
+    def report(settle: Callable[[Any], None], outcome: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed, so nobody waits
+            loop.call_soon_threadsafe(lambda: ended.cancelled() or settle(outcome))
+
+    _workers().submit(copy_context().run, work)
+    return await ended
+
+
+def _with_no_stop_iteration(function: Callable[[], T]) -> T:
     try:
-        return await loop.run_in_executor(_workers(), copy_context().run, work)
-    except asyncio.CancelledError:
-        stop.set()
-        raise
+        return function()
+    except StopIteration as error:  # a future cannot hold it
+        raise RuntimeError("A callback raised StopIteration.") from error
 
 
 class _SideLoop:

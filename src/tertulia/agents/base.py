@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from tertulia import secrets, usage
@@ -52,7 +53,7 @@ class BaseAgent:
         self._max_consecutive_auto_reply = (
             self.MAX_CONSECUTIVE_AUTO_REPLY if max_consecutive_auto_reply is None else max_consecutive_auto_reply
         )
-        self._max_consecutive_auto_reply_dict: dict[Any, int] = defaultdict(self.max_consecutive_auto_reply)
+        self._max_consecutive_auto_reply_dict = _limit_for_all(self._max_consecutive_auto_reply)
         self._consecutive_auto_reply_counter: dict[Any, int] = defaultdict(int)
         self.reply_at_receive: dict[Any, bool] = defaultdict(bool)
         self._client_cache: AbstractCache | None = None
@@ -248,7 +249,7 @@ class BaseAgent:
         self.has_reply_limit = True
         if sender is None:
             self._max_consecutive_auto_reply = value
-            self._max_consecutive_auto_reply_dict.clear()
+            self._max_consecutive_auto_reply_dict = _limit_for_all(value)
         else:
             self._max_consecutive_auto_reply_dict[sender] = value
 
@@ -286,6 +287,11 @@ def gather_usage_summary(agents: Iterable[Any]) -> Json:
     ours = [agent for agent in agents if isinstance(agent, BaseAgent)]
     clients = dict.fromkeys(client for agent in ours for client in agent.model_clients())
     return usage.merged({usage.TOTAL: c.total_usage_summary, usage.ACTUAL: c.actual_usage_summary} for c in clients)
+
+
+def _limit_for_all(limit: int) -> dict[Any, int]:
+    """Classic programs look any peer up in it."""
+    return defaultdict(partial(copy.copy, limit))
 
 
 def _own_copy(config: Any) -> Any:

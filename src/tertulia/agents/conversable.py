@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from tertulia import events
 from tertulia.agents.ag2_names import AG2Mixin, StateUpdaters
 from tertulia.agents.base import ModelSettings
-from tertulia.agents.code_replies import CodeSettings
+from tertulia.agents.code_replies import CodeMixin, CodeSettings
 from tertulia.agents.human_input import HumanInputMode
 from tertulia.agents.model_replies import ModelMixin
 from tertulia.agents.nested import NestedChatMixin
@@ -89,7 +89,8 @@ class ConversableAgent(RunMixin, SequenceMixin, NestedChatMixin, TerminationMixi
         self._set_up_tools(function_map, functions)
         self._set_up_code(code_execution_config)
         self._set_up_ag2(update_agent_state_before_reply, context_variables, handoffs)
-        self.__add_built_in_replies()
+        built_ins = [*_BEFORE_CODE, _CODE, *_MODEL] if self.runs_code else [*_BEFORE_CODE, *_MODEL]
+        self._reply_func_list += map(dict, built_ins)
         settings = {
             "system_message": system_message,
             "description": self._description,
@@ -98,15 +99,17 @@ class ConversableAgent(RunMixin, SequenceMixin, NestedChatMixin, TerminationMixi
         }
         events.emit(events.AgentCreated(name, type(self), settings))
 
-    def __add_built_in_replies(self) -> None:
-        """`generate_reply` tries them in this order."""
-        ours, entries = ConversableAgent, self._reply_func_list
-        entries += built_in_pair(ours.check_termination_and_human_reply, ours.a_check_termination_and_human_reply)
-        entries += built_in_pair(ours.generate_function_call_reply, ours.a_generate_function_call_reply)
-        entries += built_in_pair(ours.generate_tool_calls_reply, ours.a_generate_tool_calls_reply)
-        if self.runs_code:
-            entries.append(built_in(ours.generate_code_execution_reply, ours.a_generate_code_execution_reply))
-        entries += built_in_pair(ours.generate_oai_reply, ours.a_generate_oai_reply)
-
     def _new_run_user(self, settings: Json) -> "ConversableAgent":
         return ConversableAgent(**{"name": "user", **settings})
+
+
+# The built-in reply functions, in the order in which `generate_reply` tries them. Each agent gets copies.
+_BEFORE_CODE = [
+    *built_in_pair(
+        TerminationMixin.check_termination_and_human_reply, TerminationMixin.a_check_termination_and_human_reply
+    ),
+    *built_in_pair(ToolCallMixin.generate_function_call_reply, ToolCallMixin.a_generate_function_call_reply),
+    *built_in_pair(ToolCallMixin.generate_tool_calls_reply, ToolCallMixin.a_generate_tool_calls_reply),
+]
+_CODE = built_in(CodeMixin.generate_code_execution_reply, CodeMixin.a_generate_code_execution_reply)
+_MODEL = built_in_pair(ModelMixin.generate_oai_reply, ModelMixin.a_generate_oai_reply)

@@ -32,19 +32,19 @@ async def deliver(*envelopes: Envelope) -> None:
 
 async def broadcast(sender: "DeliveryMixin", message: Json | str, origin: Origin, recipients: Sequence[Any]) -> None:
     """Put a message that has been announced in each recipient's history, unseen and unanswered."""
-    is_plain = origin.announced and sender.silent is not False and _only_stores(sender)
+    is_plain = origin.announced and sender.silent is not False and _has_our_delivery(sender)
     is_plain = is_plain and not hooks_of(sender, "process_message_before_send")
     name, sent_to = sender.name, sender.chat_messages
     sent, received = _own_copy(message, "assistant", name, origin), _own_copy(message, "user", name, origin)
     for recipient in recipients:
-        if is_plain and _only_stores(recipient):
+        if is_plain and _has_our_delivery(recipient):
             sent_to[recipient].append(Message.of(sent, origin))
             recipient.chat_messages[sender].append(Message.of(received, origin))
         else:  # with a copy, since a send hook may change its message in place
             await deliver(Envelope(sender, as_dict(message).copy(), recipient, origin, STORE_ONLY))
 
 
-def _only_stores(agent: object) -> bool:
+def _has_our_delivery(agent: object) -> bool:
     """Whether nothing of a program's or a subclass's would run if this agent sent or received a message."""
     kind = type(agent)  # a mock or a proxy can claim a class, and a tracer's wrapper equals what it wraps
     is_ours = issubclass(kind, DeliveryMixin) and all(map(is_, _DELIVERY_METHODS.of_class(kind), _OUR_DELIVERY))
@@ -54,7 +54,11 @@ def _only_stores(agent: object) -> bool:
 async def _send_all(outbox: Outbox) -> None:
     while outbox.queue:
         envelope = outbox.sending = outbox.queue.popleft()
-        await _bridge.through(envelope.sender).a_send(envelope.message, envelope.recipient, **envelope.options)
+        sender: Any = envelope.sender
+        if _has_our_delivery(sender):  # `send` would only come to this
+            await sender._hand_over(outbox, envelope)
+        else:
+            await _bridge.through(sender).a_send(envelope.message, envelope.recipient, **envelope.options)
 
 
 def _using(outbox: Outbox) -> AbstractContextManager[Any]:
@@ -87,12 +91,12 @@ class DeliveryMixin(ReplyMixin):
     ) -> None:
         outbox, options = scope.current().outbox, {"request_reply": request_reply, "silent": silent}
         if outbox and outbox.sending and outbox.sending.goes(self, recipient):  # the usual case: `_send_all` called
-            return await self.__hand_over(outbox, Envelope(self, message, recipient, outbox.sending.origin, options))
+            return await self._hand_over(outbox, Envelope(self, message, recipient, outbox.sending.origin, options))
 
         async def talk() -> None:  # the program itself called, so the replies need an outbox of their own
             outbox = Outbox()
             with _using(outbox):
-                await self.__hand_over(outbox, Envelope(self, message, recipient, _origin_for(message), options))
+                await self._hand_over(outbox, Envelope(self, message, recipient, _origin_for(message), options))
                 await _send_all(outbox)
 
         if request_reply is False:
@@ -100,10 +104,10 @@ class DeliveryMixin(ReplyMixin):
         with events.muted_if(silent):
             return await in_a_chat(self, recipient, talk, message)
 
-    async def __hand_over(self, outbox: Outbox, envelope: Envelope) -> None:
+    async def _hand_over(self, outbox: Outbox, envelope: Envelope) -> None:
         """Store the sender's copy, and call the recipient's `receive`."""
         _, message, recipient, origin, options = envelope
-        request_reply, silent = options["request_reply"], options["silent"]
+        request_reply, silent = options.get("request_reply"), options.get("silent", False)
         for hook in hooks_of(self, "process_message_before_send"):
             message = await _bridge.inline(hook, sender=self, message=message, recipient=recipient, silent=silent)
         stored = _own_copy(message, "assistant", self.name, origin)
@@ -113,8 +117,9 @@ class DeliveryMixin(ReplyMixin):
             self.__announce(stored, recipient)
         was_sending, outbox.sending, outbox.arriving = outbox.sending, None, envelope
         try:
-            peer: Any = _bridge.through(recipient)  # classic passes `silent` too, which the protocol leaves out
-            await peer.a_receive(message, self, request_reply, silent)
+            peer: Any = recipient  # classic passes `silent` too, which the protocol leaves out
+            receive = peer._receive_message if _has_our_delivery(peer) else _bridge.through(peer).a_receive
+            await receive(message, self, request_reply, silent)
         finally:
             outbox.sending, outbox.arriving = was_sending, None
 

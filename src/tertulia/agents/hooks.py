@@ -21,6 +21,7 @@ HookName = Literal[
     "a_process_message_before_send",
 ]
 
+_HOOK_NAMES = get_args(HookName)
 _READING_METHODS = _bridge.Methods(
     "update_agent_state_before_reply", "process_last_received_message", "process_all_messages_before_reply"
 )
@@ -28,7 +29,7 @@ _READING_METHODS = _bridge.Methods(
 
 class HookMixin(BaseAgent):
     def _set_up_hooks(self) -> None:
-        self.hook_lists: dict[str, list[Callable[..., Any]]] = {name: [] for name in get_args(HookName)}
+        self.hook_lists: dict[str, list[Callable[..., Any]]] = {name: [] for name in _HOOK_NAMES}
 
     def register_hook(self, hookable_method: HookName, hook: Callable[..., Any]) -> None:
         """Add a hook, to run after those that are already there.

@@ -65,7 +65,7 @@ class BackgroundChat(IOStream):
 
     def start_thread(self) -> None:
         def work() -> None:
-            mode.set(Mode(stops=(*mode.get().stops, self._stop)))
+            mode.set(Mode(stops=(*mode.get().stops, self._stop.is_set)))
             _bridge.run(self._run())
 
         self._thread = threading.Thread(target=copy_context().run, args=(work,), name=_THREAD_NAME)

@@ -48,7 +48,8 @@ def linked(text: str, session: Session) -> str:
         if not found["name"]:
             return found[0]
         page = re.match(r", pages? (\d+)", found["place"] or "")
-        url = quote(session.link(found["name"]), safe="/:%?=&@")
+        name = found["name"]
+        url = quote(session.link(name) if session.link else session.attachments[name].as_uri(), safe="/:%?=&@")
         return f"{found[0]}({url}#page={page[1]})" if page else f"{found[0]}({url})"
 
     return re.sub(rf"(?s:{_CODE})|\[(?P<name>{names})(?P<place>, [^\[\]\n]{{1,200}})?\](?!\()", link, text)

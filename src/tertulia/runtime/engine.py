@@ -208,6 +208,8 @@ class Engine:
         if history and ending.changes and turn.is_history_reusable:
             history.advance(ending.changes, attempt.turn)
             self.histories.put(attempt.conversation, history)
+        if local is None:  # a program may still look at its own agents
+            turn.release_team()
         return ending.result
 
     async def _ending(
@@ -265,8 +267,8 @@ def this_process() -> str:
 
 def load_what_turns_need(engine: Engine) -> None:
     """Else the first turn would load these on the loop, and stall everything else. It blocks."""
-    for module in ("ollama", "openai_sdk"):
-        import_module(f"tertulia.models.providers.{module}")
+    for module in ("exchange", "providers.ollama", "providers.openai_sdk"):
+        import_module(f"tertulia.models.{module}")
 
     usage.rates_for("gpt-4")
     with suppress(Exception):  # a team that cannot be built fails its turns, which tell the operator why

@@ -69,7 +69,7 @@ class Journal:
     ) -> None:
         self._attempt, self._around, self._leaving, self._at_keyboard = attempt, around, leaving, at_keyboard
         self.record = Record(attempt.entries, {agent.name for agent in around.team.labels})
-        self.on_begin: Callable[[effects.Effect], object] = lambda effect: None
+        self.on_begin: Callable[[effects.Effect], object] = _ignore
         self.effects_seen: list[Json] = []  # each effect of this run, replayed or real
         self.question: Json | None = None  # the entry of the first that a person must answer
         self.is_live = not self.record  # whether the replay is over
@@ -275,6 +275,7 @@ class Journal:
     def close(self, reason: BaseException | None = None) -> None:
         """Let nothing more begin."""
         self.ended_by, self._is_closed = self.ended_by or reason, True
+        self.on_begin = _ignore  # which also lets the log go without the garbage collector
 
     @property
     def is_busy(self) -> bool:
@@ -287,3 +288,7 @@ class Journal:
         got_past = max((n for n, entry in enumerate(seen) if "result" in entry and not entry["in_branch"]), default=-1)
         errors = [entry for n, entry in enumerate(seen) if "error" in entry and n > got_past]
         return tuple(entry["key"] for entry in errors if (entry.get("agent"), entry.get("gist")) not in answered)
+
+
+def _ignore(effect: effects.Effect) -> None:
+    pass

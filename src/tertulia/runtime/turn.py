@@ -236,6 +236,13 @@ class Turn:
             changes["seed"] = [{"role": "user", "content": words}]
         return changes
 
+    def release_team(self) -> None:
+        """Part the agents, who refer to each other, so that their memory is freed now and not in a long collection."""
+        if self._team and self.is_history_reusable:  # else some of its work may still be running
+            for agent in self._team.agents:
+                for peer in {*agent.chat_messages, *agent.reply_at_receive, *agent.auto_reply_counts()}:
+                    agent.forget_peer(peer)
+
     def since_checkpoint(self) -> SinceCheckpoint:
         return SinceCheckpoint(self._attempt, self._journal.effects_seen if self._is_prepared else ())
 

@@ -63,12 +63,12 @@ class Server(uvicorn.Server):
 def calm_the_collector() -> None:
     """With a thousand teams alive, its usual pace takes a large share of each turn."""
     gc.freeze()
-    gc.set_threshold(_LEAST_ALLOCATIONS, 10, 10)
+    _pace_the_collector(0)
 
 
 def _pace_the_collector(turns: float) -> None:
     """Collect less often when many turns are running, since each collection visits all their objects for nothing."""
-    gc.set_threshold(max(_LEAST_ALLOCATIONS, int(2 * _OBJECTS_IN_A_TURN * turns)), 2, 2)
+    gc.set_threshold(max(_LEAST_ALLOCATIONS, int(2 * _OBJECTS_IN_A_TURN * turns)), 10, 10)
 
 
 def allow_many_connections() -> None:

@@ -1,4 +1,4 @@
-"""What waits on libcurl's sockets: a selector in a sync chat, and the event loop in an async one.
+"""What waits on libcurl's sockets: the calling thread in a sync chat, and the event loop in an async one.
 
 Each "multi", as libcurl calls it, keeps its connections open for later transfers.
 """
@@ -23,12 +23,17 @@ _EVENTS = {
 }
 
 
-class BlockingMulti:
-    """Runs one transfer at a time. It waits in Python and not in libcurl, so that Ctrl-C and gevent still work."""
+class _Multi:
+    """A multi, and a selector that has the sockets on which it waits."""
 
     def __init__(self) -> None:
         self._multi, self._selector = pycurl.CurlMulti(), selectors.DefaultSelector()
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, partial(_select_on, self._selector, set()))
+        self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_CONNECTIONS)
+
+
+class BlockingMulti(_Multi):
+    """Runs one transfer at a time. It waits in Python and not in libcurl, so that Ctrl-C and gevent still work."""
 
     def perform(self, curl: pycurl.Curl, after_step: Callable[[], None]) -> None:
         multi = self._multi
@@ -63,15 +68,14 @@ def _select_on(selector: selectors.BaseSelector, watched: set[int], wanted: int,
         selector.register(socket, _EVENTS[wanted])
 
 
-class LoopMulti:
+class LoopMulti(_Multi):
     """Runs all of one loop's transfers. pycurl's own takes two more turns of the loop for each."""
 
     def __init__(self) -> None:
-        self._loop, self._multi = asyncio.get_running_loop(), pycurl.CurlMulti()
-        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
-        self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_CONNECTIONS)
+        super().__init__()
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._selector.fileno(), self._on_ready)
         self._running: dict[pycurl.Curl, asyncio.Future[Exception | None]] = {}
-        self._watched: dict[int, int] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._due = math.inf  # when that timer runs
 
@@ -90,11 +94,15 @@ class LoopMulti:
         for curl, ended in list(self._running.items()):
             self.stop(curl)
             ended.cancel()
+        self._loop.remove_reader(self._selector.fileno())
         self._multi.close()
-        for socket in list(self._watched):
-            self._watch(pycurl.POLL_REMOVE, socket)
+        self._selector.close()
         if self._timer:
             self._timer.cancel()
+
+    def _on_ready(self) -> None:
+        for key, _ in self._selector.select(0):
+            self._step(key.fd)
 
     def _step(self, socket: int) -> None:
         if self._multi.socket_action(socket, 0)[1] < len(self._running):
@@ -122,16 +130,3 @@ class LoopMulti:
     def _on_time(self) -> None:
         self._timer, self._due = None, math.inf
         self._step(pycurl.SOCKET_TIMEOUT)
-
-    def _watch(self, wanted: int, socket: int, *_: object) -> None:
-        before, now = self._watched.pop(socket, 0), _EVENTS.get(wanted, 0)
-        if before & selectors.EVENT_READ:
-            self._loop.remove_reader(socket)
-        if before & selectors.EVENT_WRITE:
-            self._loop.remove_writer(socket)
-        if now & selectors.EVENT_READ:
-            self._loop.add_reader(socket, self._step, socket)
-        if now & selectors.EVENT_WRITE:
-            self._loop.add_writer(socket, self._step, socket)
-        if now:
-            self._watched[socket] = now

@@ -1,7 +1,7 @@
 """OpenAI, Azure and every compatible server."""
 
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tertulia import _bridge
@@ -39,7 +39,7 @@ class OpenAICompatible:
             is_openai=connection.is_openai,
             api="/responses" * self._is_responses,
             caches_prompts=lambda model: is_openrouter and "claude" in model,
-            as_raised=self._as_raised,
+            as_raised=partial(_as_sdk_error, self.endpoint),
         )
 
     async def complete(self, request: Json) -> Json:
@@ -111,13 +111,6 @@ class OpenAICompatible:
                 )
         return body | self._extra_body if self._extra_body else body
 
-    def _as_raised(self, error: Exception) -> Exception:
-        if not isinstance(error, ProviderError):
-            return error
-        from tertulia.models.providers.openai_sdk import as_sdk_error
-
-        return as_sdk_error(error, self.endpoint)
-
     @cached_property
     def sdk_client(self) -> Any:
         """A sync SDK client with this entry's settings, for a program's own use."""
@@ -131,3 +124,11 @@ connect = OpenAICompatible
 
 def _path(request: Json) -> str:
     return "/completions" if "prompt" in request else "/chat/completions"
+
+
+def _as_sdk_error(endpoint: str, error: Exception) -> Exception:
+    if not isinstance(error, ProviderError):
+        return error
+    from tertulia.models.providers.openai_sdk import as_sdk_error
+
+    return as_sdk_error(error, endpoint)
