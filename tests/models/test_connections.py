@@ -1,6 +1,7 @@
 """Connections to a model's server: kept, shared, dropped and interrupted as a Python program would expect."""
 
 import asyncio
+import gc
 import os
 import resource
 import signal
@@ -65,6 +66,8 @@ def test_one_connection_serves_calls_in_turn_and_a_closed_one_is_replaced(server
 @streamed_or_not
 @pytest.mark.parametrize("run", [None, asyncio.run, uvloop.run], ids=["threads", "asyncio", "uvloop"])
 def test_calls_at_once_each_get_their_own_answer(server, run, stream, caplog):
+    gc.collect()  # asyncio logs of an earlier test's tasks when they are collected
+    caplog.clear()
     together = threading.Barrier(20, timeout=60)
     config = server.model("m", then=lambda request: (together.wait(), request["messages"][0]["content"])[1])
     client, words = OpenAIWrapper(**config, stream=stream), [f"word {number}" for number in range(20)]

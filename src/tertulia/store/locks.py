@@ -77,4 +77,7 @@ class ServingLock:
         self._closed.set()
         if self._keeper.is_alive():
             self._keeper.join()
+        if self._connection:
+            with suppress(sa.exc.DBAPIError):  # else the server lets go only a moment after we have gone
+                self._connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
         self._let_go()
