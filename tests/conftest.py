@@ -1,16 +1,21 @@
 import asyncio
 import builtins
 import os
+import time
 from collections import deque
+from unittest import mock
 
 import pytest
 from hypothesis import settings
-from support import ModelServer
+from hypothesis.internal.conjecture import providers
+from support import Clock, ModelServer
 
 from tertulia.models import quirks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws on the literals in whichever of our modules are loaded, which depends on the earlier tests.
+mock.patch.object(providers, "_get_local_constants", providers.Constants).start()
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +36,13 @@ def _clean_slate(monkeypatch, tmp_path_factory):
 def server():
     with ModelServer() as running:
         yield running
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", clock := Clock())
+    yield clock
+    clock.reset()  # a module that was first imported meanwhile may keep it
 
 
 @pytest.fixture(params=["sync", "async"])

@@ -1,8 +1,10 @@
 """Helpers that tests in every folder share."""
 
+import atexit
 import json
 import os
 import re
+import socket
 import sys
 import threading
 import time
@@ -20,6 +22,46 @@ from tertulia.testing.scripted import chunks, completion
 def missing(reason):
     """Skip a test whose service is absent, except in CI, which must provide everything."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def reserved_port():
+    """A port where nothing listens, and which the system gives to nobody else, even while its server restarts."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    if sys.platform == "linux":
+        atexit.register(holder.close)
+    else:  # no server could share it
+        holder.close()
+    return port
+
+
+def join_threads(name):
+    for thread in threading.enumerate():
+        if thread.name == name:
+            thread.join()
+
+
+class Clock:
+    """Stands in for `time.monotonic`. A test sets a limit that no slow machine reaches, and then skips to it."""
+
+    def __init__(self):
+        self._real = time.monotonic
+        self.reset()
+
+    def reset(self):
+        self._skipped, self._stopped_at = 0, None
+
+    def __call__(self):
+        return self._stopped_at or self._real() + self._skipped
+
+    def skip(self, seconds):
+        """An event loop notices when something next wakes it."""
+        self._skipped += seconds
+
+    def stop_at(self, moment):
+        self._stopped_at = moment
 
 
 class Refuse:
@@ -48,6 +90,13 @@ class Drip:
     """A scripted answer that comes a piece at a time, for ever: a stream's tokens, or the spaces before any JSON."""
 
 
+class Unfinished:
+    """A scripted stream whose words come at once, and whose end comes when `finish` is set."""
+
+    def __init__(self, reply):
+        self.reply, self.finish = reply, threading.Event()
+
+
 def unacceptable(request):
     """Why a strict provider would refuse this request, if it would."""
     open_calls = []
@@ -74,7 +123,8 @@ def unacceptable(request):
 class ModelServer(ThreadingHTTPServer):
     """A strict OpenAI-compatible server on loopback, with a script for each model name.
 
-    A reply is anything that `ScriptedModel` takes, a `Refuse`, `Raw`, `Ends` or `Drip`. Each call uses 100 + 10 tokens.
+    A reply is anything that `ScriptedModel` takes, a `Refuse`, `Raw`, `Ends`, `Drip` or `Unfinished`.
+    Each call uses 100 + 10 tokens.
     """
 
     request_queue_size = 256
@@ -116,7 +166,9 @@ class ModelServer(ThreadingHTTPServer):
         whole = completion(getattr(reply, "reply", reply), request, len(self.requests)) | {"usage": usage}
         if isinstance(reply, Ends):
             whole["choices"][0]["finish_reason"] = reply.finish_reason
-        return Raw(list(chunks(whole)) if request.get("stream") else whole)
+        answer = Raw(list(chunks(whole)) if request.get("stream") else whole)
+        answer.finish = getattr(reply, "finish", None)
+        return answer
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), ConnectionError):  # a cancelled client is no fault
@@ -147,6 +199,11 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"content-type": kind, "content-length": len(raw), **getattr(reply, "headers", {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
+        if finish := getattr(reply, "finish", None):
+            words, last_chunk, done = raw.rsplit(b"data: ", 2)
+            self.wfile.write(words)
+            finish.wait(120)
+            raw = b"data: " + last_chunk + b"data: " + done
         self.wfile.write(raw)
         return None
 
@@ -175,6 +232,11 @@ def hearing(kind):
     heard = []
     with events.subscribe(lambda event: isinstance(event, kind) and heard.append(event)):
         yield heard
+
+
+def logged(caplog):
+    """Tertulia's own log. asyncio may report an earlier test's garbage at any moment."""
+    return [record.getMessage() for record in caplog.records if record.name.startswith("tertulia")]
 
 
 def said(messages):
