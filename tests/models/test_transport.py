@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.resources.chat import AsyncCompletions, Completions
 from openai.types.chat import ChatCompletion
-from support import Drip, ModelServer, Raw, Refuse, hearing, streamed_or_not
+from support import Drip, ModelServer, Raw, Refuse, hearing, reserved_port, streamed_or_not
 
 from autogen import AssistantAgent, OpenAIWrapper, config_list_from_dotenv, events
 from tertulia.errors import ModelError
@@ -51,16 +51,15 @@ def test_retry_after_is_honoured(server, call):
     assert times[1] - times[0] >= 0.7
 
 
-def test_a_timeout_is_retried_and_then_raised(server, call):
-    client = OpenAIWrapper(**server.model("m", then=Drip(), timeout=0.5, max_retries=1))
+def test_a_timeout_is_retried_and_then_raised(server, call, clock):
+    client = OpenAIWrapper(**server.model("m", then=lambda _: clock.skip(500) or Drip(), timeout=500, max_retries=1))
     with pytest.raises(TimeoutError, match="did not answer in time"):
         call(client.create, messages=HELLO)
     assert len(server.requests) == 2
 
 
-def test_a_closed_port_is_a_connection_error(call):
-    with ModelServer() as gone:
-        config = gone.model("m", max_retries=0)
+def test_a_closed_port_is_a_connection_error(server, call):
+    config = server.model("m", max_retries=0, base_url=f"http://127.0.0.1:{reserved_port()}/v1")
     with pytest.raises(openai.APIConnectionError, match="could not be reached"):
         call(OpenAIWrapper(**config).create, messages=HELLO)
 
@@ -191,11 +190,15 @@ def test_a_slow_drip_does_not_outlast_the_timeout(server, call, stream):
 
 
 @streamed_or_not
-def test_an_entry_that_hangs_leaves_half_of_the_time_to_the_next(server, call, stream):
-    client = OpenAIWrapper(config_list=[server.model("a", then=Drip()), server.model("b", "Hi")], stream=stream)
-    with deadline.within(3):
+def test_an_entry_that_hangs_leaves_half_of_the_time_to_the_next(server, call, stream, clock):
+    def hang(request):
+        clock.skip(499.5)  # a caller that gave up now would have more than half left
+        return Drip()
+
+    client = OpenAIWrapper(config_list=[server.model("a", then=hang), server.model("b", "Hi")], stream=stream)
+    with deadline.within(1000):
         assert text(call(client.create, messages=HELLO)) == "Hi"
-        assert 0 < deadline.left() <= 1.5
+        assert 400 < deadline.left() <= 500
     assert len(server.asked("a")) == 1
 
 
@@ -295,7 +298,7 @@ def test_a_dotenv_entry_for_another_host_does_not_get_openais_key_unasked(server
 
 def test_waiting_for_the_rate_limit_does_not_count_against_the_timeout(server, monkeypatch):
     left = []
-    monkeypatch.setattr("time.sleep", lambda seconds: left.append(deadline.left()))
+    monkeypatch.setattr("tertulia._bridge.calls.time", SimpleNamespace(sleep=lambda _: left.append(deadline.left())))
     OpenAIWrapper(**server.model("m", "Hi", api_rate_limit=1, timeout=60)).create(messages=HELLO)
     assert left == [float("inf")]
 

@@ -203,7 +203,7 @@ def test_a_prompt_goes_to_the_completions_api(server, call):
 
 def test_the_rate_limit_holds_when_a_call_names_its_own_model(server, monkeypatch):
     pauses = []
-    monkeypatch.setattr("time.sleep", pauses.append)
+    monkeypatch.setattr("tertulia._bridge.calls.time", SimpleNamespace(sleep=pauses.append))
     client = OpenAIWrapper(**server.model("m", then="x", api_rate_limit=0.001) | {"model": "other"})
     for _ in range(3):
         client.create(**ASK, model="m")

@@ -46,8 +46,13 @@ def process() -> dict:
     return {"pid": os.getpid(), "env": dict(os.environ)}
 
 
+def on_hang():
+    """For a test in the same process to replace."""
+
+
 @server.tool()
 async def hang() -> str:
+    on_hang()
     return await asyncio.Future()
 
 

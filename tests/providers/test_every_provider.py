@@ -142,10 +142,10 @@ def test_retries_are_honoured_and_then_the_next_entry_is_tried(api, server):
 
 
 def test_a_timeout_and_a_lost_connection_are_told_apart(api):
-    with pytest.raises(TimeoutError, match="did not answer in time"):
-        ask(api.model(HANG, timeout=0.15, max_retries=0))
     with pytest.raises(Exception, match="could not be reached"):
         ask(api.model(HANG_UP, max_retries=0))
+    with pytest.raises(TimeoutError, match="did not answer in time"):  # last, since it may leave its script unread
+        ask(api.model(HANG, timeout=0.15, max_retries=0))
 
 
 def test_agents_share_a_connection(api):

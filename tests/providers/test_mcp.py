@@ -16,6 +16,7 @@ from starlette.responses import Response
 from support import proxy, said
 
 from tertulia import AssistantAgent, Session, Team, _bridge
+from tertulia._bridge import background
 from tertulia.errors import ConfigError
 from tertulia.testing import Call, ScriptedModel
 from tertulia.tools import mcp
@@ -34,7 +35,9 @@ def url():
         await (app if is_allowed else Response(status_code=401))(scope, receive, send)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        web = uvicorn.Server(uvicorn.Config(guarded, log_config=None, timeout_graceful_shutdown=1))
+        web = uvicorn.Server(
+            uvicorn.Config(guarded, log_config=None, timeout_keep_alive=3600, timeout_graceful_shutdown=1)
+        )
         thread = threading.Thread(target=web.run, args=([listener],), daemon=True)
         thread.start()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
@@ -124,10 +127,15 @@ def test_the_child_gets_no_keys_is_restarted_after_a_crash_and_is_stopped():
     assert not psutil.pid_exists(child["pid"])
 
 
-def test_a_slow_tool_times_out_and_the_server_goes_on(url):
-    with MCPTools.http(url, headers=TOKEN, timeout=1.5) as tools:
+def test_a_slow_tool_times_out_and_the_server_goes_on(url, clock, monkeypatch):
+    def run_out_of_time():
+        clock.skip(500)
+        background.shared().loop.call_soon_threadsafe(lambda: None)
+
+    monkeypatch.setattr(mcp_server, "on_hang", run_out_of_time)
+    with MCPTools.http(url, headers=TOKEN, timeout=500) as tools:
         user = executor_of(tools)
-        assert run(user, "hang").endswith("did not answer within 1.5 s.")
+        assert run(user, "hang").endswith("did not answer within 500 s.")
         assert run(user, "notes_read") == "plain"
 
 
