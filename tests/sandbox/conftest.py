@@ -1,7 +1,9 @@
 import os
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import missing
@@ -30,6 +32,22 @@ def backend(request, monkeypatch, project):
     if not describe().startswith(request.param):
         missing(describe())
     return request.param
+
+
+@pytest.fixture
+def began(project, monkeypatch):
+    """A file for the code to make. Time limits count only while it exists, so a slow start does not use them up."""
+    file, counted, last_look = project / "coding/began", 0, time.monotonic()
+
+    def monotonic():
+        nonlocal counted, last_look
+        now = time.monotonic()
+        counted += (now - last_look) * file.exists()
+        last_look = now
+        return counted
+
+    monkeypatch.setattr("tertulia.sandbox.watcher.time", SimpleNamespace(monotonic=monotonic))
+    return file
 
 
 @pytest.fixture

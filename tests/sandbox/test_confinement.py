@@ -163,11 +163,11 @@ def test_planted_links_are_not_followed_from_outside():
     assert os.listdir(outside.parent) == ["file.py"] and outside.read_text() == "CANARY"
 
 
-@pytest.mark.parametrize(("ending", "result"), [("", (0, "began\n")), ("sleep 60", (1, "began\nTimeout"))])
-def test_no_process_outlives_a_run(ending, result):
+@pytest.mark.parametrize(("ending", "result"), [("", (0, "began\n")), ("touch began; sleep 60", (1, "began\nTimeout"))])
+def test_no_process_outlives_a_run(began, ending, result):
     mark = f"60.{os.getpid()}"
     assert (
-        sh(f"(setsid sleep {mark} &); sleep {mark} & sleep 0.05; echo began; {ending}", timeout=2 if ending else 60)
+        sh(f"(setsid sleep {mark} &); sleep {mark} & sleep 0.05; echo began; {ending}", timeout=1 if ending else 60)
         == result
     )
     assert not [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or ())]

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 from autogen.code_utils import create_virtual_env
+from support import join_threads
 
 from autogen import code_utils
 from tertulia.errors import SandboxError
@@ -47,7 +47,7 @@ def test_the_dict_form_keeps_both_streams_and_no_script():
     code = "import sys; sys.stdout.buffer.write(b'out \\xff\\n'); sys.exit('err')"
     assert execute_code(code, lang="Python3") == (1, "out \ufffd\nerr\n", None)
     assert execute_code("echo yyyy-mm-dd; exit 3", lang="bash") == (3, "yyyy-mm-dd\n", None)
-    assert execute_code("sleep 9", lang="sh", timeout=0.1) == (1, "Timeout", None)
+    assert execute_code("sleep 60", lang="sh", timeout=0.1) == (1, "Timeout", None)
     assert execute_code("x", lang="cobol") == (1, "unknown language cobol", None)
     assert os.listdir("coding") == [".tertulia-env"]
 
@@ -91,9 +91,11 @@ def test_show_saves_each_figure(backend):
 
 def test_many_runs_at_once_leak_nothing(backend):
     execute_code("pass", work_dir="warm")
+    join_threads("tertulia-bytecode")
     before = psutil.Process().num_fds()
     with ThreadPoolExecutor(12) as pool:
         assert set(pool.map(execute_code, ["print(1)"] * 12)) == {(0, "1\n", None)}
+    join_threads("tertulia-bytecode")
     assert psutil.Process().num_fds() <= before
 
 
@@ -103,9 +105,7 @@ def test_packages_without_bytecode_are_compiled_once_and_not_by_the_code(backend
     monkeypatch.setattr("tertulia.sandbox.environment.site_folders", lambda: (str(packages),))
     plant = "import os; open(os.environ['TERTULIA_BYTECODE'] + '/planted', 'w')"
     assert "SyntaxWarning" in execute_code("import noisy")[1] and execute_code(plant)[0] == 1
-    for thread in threading.enumerate():
-        if thread.name == "tertulia-bytecode":
-            thread.join()
+    join_threads("tertulia-bytecode")
     assert execute_code("import noisy", work_dir="other")[:2] == (0, "") and os.listdir(packages) == ["noisy.py"]
 
 
@@ -163,7 +163,7 @@ def test_bad_variables_are_named(monkeypatch):
         check_config({})
 
 
-def test_the_executor_follows_the_classic_contract(project):
+def test_the_executor_follows_the_classic_contract(project, began):
     executor = LocalCommandLineCodeExecutor()
     assert isinstance(executor, CodeExecutor) and not Path("coding").exists()
     result = run(executor, ("SH", "# add input/output\necho out; echo err >&2"), ("rust", "x"), ("sh", "echo no"))
@@ -171,7 +171,7 @@ def test_the_executor_follows_the_classic_contract(project):
     assert Path(result.code_file).name.startswith("tmp_code_") and Path(result.code_file).exists()
     assert run(executor, ("html", "<!-- a.html -->")).output == f"Code saved to {project}/coding/a.html\n"
     assert run(executor, ("python", "# filename: ../a.py")).output == "Filename is not in the workspace"
-    result = run(LocalCommandLineCodeExecutor(timeout=1), ("sh", "echo began; sleep 60"))
+    result = run(LocalCommandLineCodeExecutor(timeout=1), ("sh", "echo began; touch began; sleep 60"))
     assert (result.exit_code, result.output) == (124, "began\n\nTimeout")
     saver = LocalCommandLineCodeExecutor(execution_policies={"python": False})
     assert run(saver, ("py", "print(1)")).output.startswith("Code saved to")

@@ -22,6 +22,7 @@ def works(*command):
         return subprocess.run(command, cwd="/", capture_output=True, **NOBODY).returncode == 0
 
 
+@pytest.mark.timeout(600)  # it runs a whole file
 def test_confinement_holds_for_an_ordinary_user():
     if os.geteuid():
         pytest.skip("this whole run is already an ordinary user's")

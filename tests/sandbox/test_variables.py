@@ -40,8 +40,9 @@ def fenced(code):
 
 
 def wait_until(condition):
-    while not condition():
+    while not (found := condition()):
         time.sleep(0.02)
+    return found
 
 
 def test_cells_behave_as_in_a_notebook(backend):
@@ -77,13 +78,15 @@ def test_a_kernel_is_confined_like_a_script(backend, monkeypatch):
     assert "CANARY" not in cell(user, "!cat .env")[1]
 
 
-def test_a_timeout_keeps_the_variables_unless_the_cell_ignores_it(backend, monkeypatch):
+def test_a_timeout_keeps_the_variables_unless_the_cell_ignores_it(backend, monkeypatch, began):
+    monkeypatch.setattr("tertulia.sandbox.kernel._SECONDS_TO_YIELD", 30)
     user = runner(timeout=1)
-    status, output = cell(user, "import signal, time\nn = 1\nprint('began')\ntime.sleep(60)")
+    status, output = cell(user, "import signal, time\nn = 1\nprint('began')\nopen('began', 'w')\ntime.sleep(60)")
     assert status == 1 and "began" in output and output.endswith("variables are kept.\nTimeout")
+    began.unlink()
     assert cell(user, "n") == (0, "1")
     monkeypatch.setattr("tertulia.sandbox.kernel._SECONDS_TO_YIELD", 0.1)
-    assert GONE in cell(user, "signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(60)")[1]
+    assert GONE in cell(user, "signal.signal(signal.SIGINT, signal.SIG_IGN); open('began', 'w'); time.sleep(60)")[1]
     assert not kernels.running_in("coding")
 
 
@@ -94,6 +97,7 @@ def test_ctrl_c_interrupts_the_cell_and_keeps_the_variables(monkeypatch):
             raise KeyboardInterrupt
 
     user = runner()
+    monkeypatch.setattr("tertulia.sandbox.kernel._SECONDS_TO_YIELD", 30)
     monkeypatch.setattr("tertulia._bridge.cancelled", press_once_it_has_begun)
     with pytest.raises(KeyboardInterrupt):
         cell(user, "import time; n = 1; open('began', 'w'); time.sleep(60)")
@@ -132,7 +136,7 @@ def test_nothing_runs_between_cells_and_all_ends_with_the_agent(backend):
     with ThreadPoolExecutor(1) as pool:  # The kernel outlives the thread that asked for it.
         pool.submit(cell, user, f"import subprocess; child = subprocess.Popen(['setsid', 'sleep', '{mark}'])").result()
     assert cell(user, "child.poll()") == (0, "")
-    (child,) = [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or ())]
+    (child,) = wait_until(lambda: [p for p in psutil.process_iter(["cmdline"]) if mark in (p.info["cmdline"] or ())])
     wait_until(lambda: child.status() == psutil.STATUS_STOPPED)
     del user
     gc.collect()
