@@ -8,8 +8,8 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 
-from runtime.postgres import free_port, running_postgres
-from support import missing
+from runtime.postgres import running_postgres
+from support import missing, reserved_port
 
 
 class Temporal:
@@ -17,7 +17,7 @@ class Temporal:
 
     def __init__(self, home):
         self._program = shutil.which("temporal") or missing("The Temporal CLI is not on PATH")
-        self.home, self.port = home, free_port()
+        self.home, self.port = home, reserved_port()
         self.address = f"127.0.0.1:{self.port}"
 
     def start(self):

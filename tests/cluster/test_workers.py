@@ -16,8 +16,7 @@ import trustme
 from cluster.drills import until
 from cluster.rig import Cluster, running_servers
 from runtime.bench import run
-from runtime.postgres import free_port
-from support import Refuse
+from support import Refuse, reserved_port
 from temporalio.client import Client
 
 from tertulia.cluster import connection
@@ -81,7 +80,7 @@ def deeds(cluster):
 
 
 def test_temporal_gets_ids_only_and_every_stored_turn_is_run(cluster, server):
-    port, gate = free_port(), threading.Event()
+    port, gate = reserved_port(), threading.Event()
     cluster.worker("--metrics-port", str(port)).ready()
 
     async def scene(front_end, chat):
@@ -171,15 +170,16 @@ def test_an_upgrade_keeps_a_turn_on_its_version_while_that_has_a_worker(cluster,
 
 
 def test_a_worker_that_blocks_keeps_its_turn_and_one_that_leaves_hands_it_over_whole(cluster, server):
-    leaving = cluster.worker("--grace", "12").ready()
+    # It leaves after two thirds of its grace, which is longer than Temporal waits for a heartbeat.
+    cluster.team = f"{Path(__file__).with_name('blocking_team.py')}:team"
+    cluster.env["MODEL_URL"] = server.url
+    leaving = cluster.worker("--grace", "18").ready()
 
     async def scene(front_end, chat):
-        server.model("bot", Call("block"), Call("work", label="next"), "Done.")
+        server.model("bot", Call("block"), Call("work"), "Done.")
         await send(front_end, chat, "Go")
         await until(lambda: deeds(cluster))
         leaving.process.terminate()
-        await asyncio.sleep(11)  # longer than Temporal waits for a heartbeat
-        (cluster.home / "unblock").touch()
         assert await asyncio.to_thread(leaving.process.wait, 60) == 0 and len(server.requests) == 1
         cluster.worker()
         assert (await front_end.result(chat.id, 1))["text"] == "Done."

@@ -1,13 +1,14 @@
 """Real model servers on loopback, each with SmolLM2-135M, a small window and a chat template that has tools."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import contextmanager
 from typing import NamedTuple
+
+from support import reserved_port
 
 WINDOW = 1024
 
@@ -82,8 +83,7 @@ def ollama(gguf, folder):
     def last_prompt():
         return log.read_text().rpartition('msg="completion request" prompt=')[2].partition("\n")[0].replace("\\n", "\n")
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        host = f"127.0.0.1:{probe.getsockname()[1]}"
+    host = f"127.0.0.1:{reserved_port()}"
     settings = {"HOME": str(folder), "OLLAMA_MODELS": str(folder / "models"), "OLLAMA_HOST": host}
     settings |= {"OLLAMA_CONTEXT_LENGTH": str(WINDOW), "OLLAMA_DEBUG": "2", "OLLAMA_NO_CLOUD": "1"}
     options = {"env": os.environ | settings, "cwd": folder}

@@ -3,24 +3,18 @@
 import glob
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import uuid
 from contextlib import contextmanager, suppress
 
-from support import missing
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+from support import missing, reserved_port
 
 
 class Postgres:
     def __init__(self, programs, folder, durable):
         self._fsync = "on" if durable else "off"
-        self._programs, self._folder, self.port = programs, folder, free_port()
+        self._programs, self._folder, self.port = programs, folder, reserved_port()
 
     def run(self, program, *arguments):
         user = "postgres" if os.getuid() == 0 else None  # it refuses to run as root

@@ -16,6 +16,7 @@ from tertulia import (
     needs_approval,
     register_function,
 )
+from tertulia.testing import Call
 
 HOME = Path.cwd()
 
@@ -63,12 +64,6 @@ def with_tools(model):
         did(f"signed {label}")
         return "signed"
 
-    async def block() -> str:
-        did("blocked")
-        while not (HOME / "unblock").exists():
-            time.sleep(0.05)
-        return "unblocked"
-
     @needs_approval
     def book(nights: int) -> str:
         did(f"booked {nights}")
@@ -84,9 +79,16 @@ def with_tools(model):
         sys.exit("SECRET-EXIT") if hard else 1 / 0
 
     user, bot = proxy(code={}), AssistantAgent("bot", f"It is {time.time()}.", model("bot"))
-    for tool in (work, recall, sign, block, book, remember, crash):
+    for tool in (work, recall, sign, book, remember, crash):
         register_function(tool, caller=bot, executor=user, description=tool.__name__)
     return Team(user, bot)
+
+
+def stuck(model):
+    """With no model, whose own time could run out first."""
+    made, call = with_tools(model), Call("work", label="slow", seconds=3600)
+    made.lead.register_reply([UserProxyAgent], lambda *_, **__: (True, {"function_call": call.function}))
+    return made
 
 
 def group(model):

@@ -1,10 +1,11 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
-import httpx2
 import openai
 import pytest
-from support import Refuse
+from support import Refuse, Unfinished
 
 from tertulia.testing import Call
 
@@ -12,7 +13,7 @@ from tertulia.testing import Call
 def held(reply):
     """A model reply that comes only once the gate is set."""
     gate = threading.Event()
-    return gate, lambda request: gate.wait(30) and reply
+    return gate, lambda request: gate.wait(120) and reply
 
 
 def test_a_conversation_goes_on_and_keeps_any_text(serve, server):
@@ -80,12 +81,14 @@ def test_inner_talk_is_the_operators(serve, server, deployment):
 
 def test_a_direct_answer_streams_without_its_terminate(serve, server):
     ana = serve("plain")
-    server.model("bot", "The *TERM* ends. TERMINATE")
+    server.model("bot", reply := Unfinished("The *TERM* ends. TERMINATE"))
     chat, tokens = ana.start(), []
     with ana.stream("GET", f"{chat}/events") as stream:
-        ana.say(chat, "Go")
+        ana.say(chat, "Go", wait=False)
         for event in ana.parsed(stream.iter_lines()):
             tokens += [event["text"]] if event["type"] == "token" else []
+            if "ends." in "".join(tokens):  # a listener is sent no tokens of a turn that it knows to have ended
+                reply.finish.set()
             if event["type"] == "done":
                 break
     assert server.requests[0]["stream"] and "".join(tokens) == "The *TERM* ends."
@@ -95,9 +98,10 @@ def test_one_turn_at_a_time_and_a_retry_joins_it(serve, server, deployment):
     ana, (gate, reply) = serve("plain"), held("Once.")
     server.model("bot", reply)
     chat = ana.start()
-    with pytest.raises(httpx2.ReadTimeout):
-        ana.post(f"{chat}/messages", json={"content": "Go"}, headers={"Idempotency-Key": "k"}, timeout=0.2)
-    deployment.until(lambda: server.requests)
+    headers = {**ana.headers, "Content-Type": "application/json", "Idempotency-Key": "k"}
+    with closing(HTTPConnection(ana.base_url.host, ana.base_url.port)) as impatient:
+        impatient.request("POST", f"{chat}/messages", '{"content": "Go"}', headers)
+        deployment.until(lambda: server.requests)
     assert (ana.say(chat, "Other").status_code, ana.say(chat, "Other", "k").status_code) == (409, 422)
     assert ana.get(f"{chat}/turns/1").json() == {"status": "running", "turn": 1}
     with ThreadPoolExecutor() as pool:
@@ -109,7 +113,7 @@ def test_one_turn_at_a_time_and_a_retry_joins_it(serve, server, deployment):
 
 def test_cancel_stops_a_slow_tool_and_the_conversation_goes_on(serve, server, deployment):
     ana = serve("with_tools")
-    server.model("bot", Call("work", label="slow", seconds=20), "Still here.")
+    server.model("bot", Call("work", label="slow", seconds=3600), "Still here.")
     chat = ana.start()
     assert ana.say(chat, "Go", wait=False).status_code == 202
     deployment.until(lambda: deployment.deeds)

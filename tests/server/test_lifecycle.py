@@ -6,8 +6,10 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 from fastapi import Header, HTTPException
@@ -18,8 +20,9 @@ from support import Raw, Refuse, proxy
 
 from tertulia import AssistantAgent, GroupChat, GroupChatManager, Refused, Session, Team, needs_approval
 from tertulia.errors import ConfigError
+from tertulia.models import deadline
 from tertulia.server import Caller, Limits, create_app
-from tertulia.store import schema
+from tertulia.store import locks, schema
 from tertulia.store.database import Database
 from tertulia.testing import Call
 
@@ -80,9 +83,9 @@ def coder(config):
 
 
 def until(condition):
-    deadline = time.monotonic() + 60
+    end = time.monotonic() + 60
     while not (found := condition()):
-        assert time.monotonic() < deadline
+        assert time.monotonic() < end
         time.sleep(0.01)
     return found
 
@@ -451,14 +454,29 @@ def test_a_cut_off_answer_says_so(server):
         assert reply.json()["choices"][0]["finish_reason"] == "length"
 
 
-def test_a_hung_provider_leaves_time_for_the_backup_and_alone_is_a_model_failure(server):
-    release = threading.Event()
+def test_a_hung_provider_leaves_time_for_the_backup_and_alone_is_a_model_failure(server, clock):
+    def team():
+        made = team_with({"config_list": entries})
+        made.lead.register_hook("process_all_messages_before_reply", note_when_the_turn_must_end)
+        return made
+
+    def note_when_the_turn_must_end(messages):
+        ends.append(clock() + deadline.left())
+        return messages
+
+    release, ends = threading.Event(), []
     entries = [server.model("hung", then=lambda _: release.wait(60) and "Late."), server.model("backup", "Here.")]
-    app = create_app(lambda: team_with({"config_list": entries}), authenticate=signed_in, limits=Limits(seconds=4))
-    with Site(app, headers=by("ana")) as api:
-        assert api.say(api.new(), "Go").json()["text"] == "Here."
+    with Site(create_app(team, authenticate=signed_in, limits=Limits(seconds=1000)), headers=by("ana")) as api:
+        api.say(chat := api.new(), "Go", wait=False)
+        until(lambda: server.asked("hung"))
+        clock.skip(500)
+        assert api.get(f"{chat}/turns/1?wait=true").json()["text"] == "Here."
+
         entries.pop()
-        assert api.say(api.new(), "Go").json()["cause"] == "model"
+        api.say(chat := api.new(), "Go", wait=False)
+        until(lambda: len(server.asked("hung")) == 2)
+        clock.stop_at(ends[-1] - 0.25)
+        assert api.get(f"{chat}/turns/1?wait=true").json()["cause"] == "model"
     release.set()
 
 
@@ -492,8 +510,16 @@ def test_a_store_that_cannot_be_written_is_unhealthy_and_can_still_be_emptied(se
         assert api.delete(chat).status_code == 204 and api.get("/healthz").status_code == 200
 
 
-def test_a_server_keeps_its_store_through_a_restart_of_postgresql(postgres):  # noqa: F811
+def test_a_server_keeps_its_store_through_a_restart_of_postgresql(postgres, monkeypatch):  # noqa: F811
+    def give_a_head_start(seconds):
+        """It ends when the lock is back, however slow the machine."""
+        assert seconds > 0
+        with psycopg.connect(store, autocommit=True) as db:
+            until(lambda: db.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND granted").fetchone())
+
     with closing(Database(store := postgres.new_database(), alone=True)):
+        monkeypatch.setattr(locks, "_HEAD_START", 600)
+        monkeypatch.setattr(locks, "time", SimpleNamespace(sleep=give_a_head_start))
         postgres.control("restart")
         with pytest.raises(ConfigError, match="already serving"):
             Database(store, alone=True)

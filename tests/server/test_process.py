@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import math
 import os
 import random
 import subprocess
+import threading
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -40,7 +42,15 @@ def stepwise(request):
 
 def test_kill_9_loses_no_turn_and_repeats_nothing_finished(own_process, server):
     dice, site = random.Random(os.environ.get("KILL_SEED", "1")), own_process().stage("with_tools", server.url).start()
-    server.model("bot", then=stepwise)
+    point = dice.randint(1, 8)  # the request after which the next kill comes
+
+    def paced(request):
+        """The turns get only a little past that point, so that each kill finds work left."""
+        number = len(server.requests)
+        site.until(lambda: number <= point + 4)
+        return stepwise(request)
+
+    server.model("bot", then=paced)
     ana = site.client("user0")
     chats = {name: ana.start() for name in "wxyz"}
     for name, chat in chats.items():
@@ -53,12 +63,12 @@ def test_kill_9_loses_no_turn_and_repeats_nothing_finished(own_process, server):
                 operator.post(f"/approvals/{approval['id']}?wait=false", json={"approve": True})
         return condition
 
-    for _ in range(4):
-        point = len(server.requests) + dice.randint(1, 8)
+    for is_last_kill in (False, False, False, True):
         site.until(lambda: approving(len(server.requests) >= point))  # noqa: B023
         time.sleep(dice.uniform(0, 0.04))
         site.stop()
         kills.append(len(server.requests))
+        point = math.inf if is_last_kill else kills[-1] + dice.randint(1, 8)
         site.start()
     site.until(lambda: approving(len({r["messages"][1]["content"] for r in server.requests if is_last(r)}) == 4))
     ana, operator, interrupted = site.client("user0"), site.client("operator"), 0
@@ -115,18 +125,26 @@ def test_a_question_outlives_a_kill_and_a_stop_is_graceful(own_process, server):
 
 
 def test_limits(own_process, server):
-    options = ("--max-seconds", "2", "--max-tokens", "200", "--max-user-turns", "1", "--max-per-minute", "5")
+    options = ("--max-tokens", "200", "--max-user-turns", "1", "--max-per-minute", "5")
     site = own_process(*options).stage("with_tools", server.url).start()
-    server.model("bot", Call("work", label="slow", seconds=30), then=Call("work", label="quick"))
+    gate = threading.Event()
+    server.model("bot", lambda _: gate.wait(120) and "Done.", then=Call("work", label="quick"))
     ana = site.client()
     one, other = ana.start(), ana.start()
     ana.say(one, "Go", wait=False)
     refused = ana.say(other, "Go")
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
-    assert ana.get(f"{one}/turns/1?wait=true").json()["stop_reason"] == "budget"
+    gate.set()
+    assert ana.get(f"{one}/turns/1?wait=true").json()["text"] == "Done."
     assert ana.say(other, "Go").json()["stop_reason"] == "budget" and len(server.requests) == 3
     assert [ana.post("/conversations").status_code for _ in range(3)][-1] == 429
     assert site.client().post("/conversations").status_code == 200
+
+
+def test_a_turn_that_is_stuck_in_a_tool_ends_at_its_time_limit(own_process, server):
+    ana = own_process("--max-seconds", "0.5").stage("stuck", server.url).start().client()
+    result = ana.say(ana.start(), "Go").json()
+    assert (result["stop_reason"], result["limit"]) == ("budget", "seconds")
 
 
 def test_the_trip_guide_from_its_ready_link(own_process, server):

@@ -6,6 +6,7 @@ import json
 import socket
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,10 +38,14 @@ def listening(make_app, lifespan="on"):
     """Serves `make_app(address)`, and gives the address."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        web = uvicorn.Server(uvicorn.Config(make_app(address), log_level="error", lifespan=lifespan))
+        config = uvicorn.Config(make_app(address), log_level="error", lifespan=lifespan, timeout_keep_alive=600)
+        web = uvicorn.Server(config)
         thread = threading.Thread(target=web.run, args=([listener],), daemon=True)
         thread.start()
         try:
+            while not web.started:
+                assert thread.is_alive()
+                time.sleep(0.005)
             yield address
         finally:
             web.should_exit = True
@@ -79,7 +84,7 @@ def headers(user="ana"):
 
 
 def conversations(url):
-    return httpx.get(f"{url}/conversations", headers=headers()).json()["conversations"]
+    return httpx.get(f"{url}/conversations", headers=headers(), timeout=60).json()["conversations"]
 
 
 # OpenAI's chat API
@@ -140,7 +145,8 @@ def test_pictures_and_files_become_attachments(url, server):
         {"type": "file", "file": {"filename": "../notes.bin", "file_data": f"data:text/plain;base64,{notes}"}},
     ]
     assert complete(url, [said("user", parts)]) == "Seen."
-    listed = httpx.get(f"{url}/conversations/{conversations(url)[0]['id']}/files", headers=headers()).json()["files"]
+    files = f"{url}/conversations/{conversations(url)[0]['id']}/files"
+    listed = httpx.get(files, headers=headers(), timeout=60).json()["files"]
     assert sorted(file["path"][-4:] for file in listed) == [".bin", ".png"]
     assert PNG in json.dumps(server.requests[0]) and "notes.bin" in server.prompt("bot")
     with pytest.raises(openai.UnprocessableEntityError, match="fetches no address"):
@@ -264,8 +270,8 @@ def test_a2a_streams_the_answer_and_cancels_a_waiting_task(url, server, booked):
 
 
 def test_only_the_card_needs_no_key(url):
-    assert httpx.get(f"{url}/.well-known/agent-card.json").json()["name"] == "hotel"
-    assert {httpx.post(f"{url}{path}", json={}).status_code for path in ("/a2a", "/ag-ui")} == {401}
+    assert httpx.get(f"{url}/.well-known/agent-card.json", timeout=60).json()["name"] == "hotel"
+    assert {httpx.post(f"{url}{path}", json={}, timeout=60).status_code for path in ("/a2a", "/ag-ui")} == {401}
 
 
 def test_a_remote_agent_is_a_member_of_a_group(url, server, call):
