@@ -9,7 +9,7 @@ import weakref
 
 import openai
 import pytest
-from support import Refuse, proxy, said
+from support import Refuse, join_threads, proxy, said
 
 from tertulia.testing import Call
 
@@ -138,6 +138,7 @@ def test_finished_runs_are_let_go(bot):
     for _ in range(5):
         agent.run(message="q", silent=True).process()
         users.update(agent.chat_messages)
+    join_threads("tertulia-run")
     gc.collect()
     assert len(users) == 1
 

@@ -1,6 +1,6 @@
 import pytest
 from autogen.agentchat.contrib.compressible_agent import CompressibleAgent
-from support import Refuse, proxy, said
+from support import Refuse, logged, proxy, said
 
 from tertulia import Budget
 from tertulia.context import TextMessageContentName, TransformMessages
@@ -97,7 +97,7 @@ def test_a_function_of_your_own(call, caplog):
     model = ScriptedModel(LONG, LONG, "done")
     agent = compressing(model.llm_config, mode="CUSTOMIZED", compress_function=lambda all: (True, all[::4]))
     assert said(chat(call, agent, silent=True)[1]) == ["task", "more", "done"]
-    assert caplog.messages == []
+    assert logged(caplog) == []
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from autogen.agentchat.contrib.capabilities.transforms import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
-from support import proxy, said
+from support import logged, proxy, said
 
 from tertulia import AssistantAgent, ConversableAgent, GroupChat, GroupChatManager, InMemoryCache
 from tertulia.messages import Message, Origin
@@ -181,7 +181,7 @@ def test_the_model_reads_a_view_and_the_history_stays_whole(call, caplog):
     call(person.initiate_chat, agent, message=opening, max_turns=2)
     assert [said(r["messages"])[1:] for r in model.requests] == [[[{"type": "text", "text": "REDACTED"}]], ["more"]]
     assert said(agent.chat_messages[person]) == [[{"type": "text", "text": "secret"}], "one", "more", "two"]
-    assert caplog.messages == ["Kept 1 of 3 messages."]
+    assert logged(caplog) == ["Kept 1 of 3 messages."]
 
 
 @pytest.mark.parametrize("quiet", ["chat", "agent", "verbose"])
@@ -189,7 +189,7 @@ def test_logs_respect_silence(quiet, caplog):
     agent = AssistantAgent("a", llm_config=ScriptedModel("one").llm_config, silent=quiet == "agent" or None)
     TransformMessages(transforms=[MessageTokenLimiter(1)], verbose=quiet != "verbose").add_to_agent(agent)
     proxy().initiate_chat(agent, message="a b c", max_turns=1, silent=quiet == "chat")
-    assert caplog.messages == []
+    assert logged(caplog) == []
 
 
 def test_a_leading_system_message_is_set_aside():

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import reserved_port
 
 from tertulia import secrets
 from tertulia.context.tokens import count_token
@@ -228,7 +229,7 @@ def test_a_deleted_store_is_rebuilt_and_a_newer_one_refused(docs, counting):
 def test_urls(write, counting, notices, monkeypatch):
     page = write("site/index.html", '<meta charset="iso-8859-1"><h1>Menu</h1>Café, 5 €'.encode("cp1252"))
     write("site/b.txt", "Stays.")
-    site = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="site"))
+    site = ThreadingHTTPServer(("127.0.0.1", reserved_port()), partial(SimpleHTTPRequestHandler, directory="site"))
     threading.Thread(target=site.serve_forever, args=(0.005,), daemon=True).start()
     monkeypatch.setattr(updates, "_URL_SECONDS", 0)
     url = f"http://127.0.0.1:{site.server_port}"

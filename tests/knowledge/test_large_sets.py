@@ -16,6 +16,7 @@ class Held:
 
     def __call__(self, texts):
         if len(texts) == 32:
+            self.thread = threading.current_thread()
             self.has_begun.set()
             self.go.wait()
             if error := self.error:
@@ -68,11 +69,11 @@ def test_a_file_that_changes_meanwhile_gets_no_stale_vectors(large, write):
 
 def test_a_failure_in_the_background_is_told_and_tried_again(large, notices):
     index, held = large
-    held.error, before = ConnectionError("The service is down."), set(threading.enumerate())
+    held.error = ConnectionError("The service is down.")
     index.search("K1")
-    [thread] = set(threading.enumerate()) - before
+    assert held.has_begun.wait(60)
     held.go.set()
-    thread.join()
+    held.thread.join()
     assert index.search("K2")[0].place == "line 3" and any("The service is down." in notice for notice in notices)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from autogen.logger.base_logger import BaseLogger
-from support import Refuse, missing, proxy, said
+from support import Refuse, logged, missing, proxy, said
 
 from autogen import runtime_logging
 from tertulia import AssistantAgent, secrets
@@ -137,7 +137,7 @@ def test_a_logger_of_your_own_may_fail(call, caplog):
     result = chat(call, ScriptedModel(Call("look", at="x"), "done").llm_config)
     assert said(result) == ["task", None, "saw x", "done"]
     assert Mine.heard == [("user", "look", {"at": "x"}, "saw x")]
-    assert caplog.messages == ["Mine failed, so its record has gaps. OSError: disk full"]
+    assert logged(caplog) == ["Mine failed, so its record has gaps. OSError: disk full"]
 
 
 def test_a_second_start_replaces_the_first():

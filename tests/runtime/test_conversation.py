@@ -14,7 +14,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 from runtime.bench import book, team_with
-from support import Refuse, proxy
+from support import Refuse, join_threads, proxy
 
 from tertulia import AssistantAgent, Refused, Session, Team, TertuliaError, effects, events, idempotent, needs_approval
 from tertulia.errors import ConfigError
@@ -362,7 +362,5 @@ def test_a_temporary_store_lasts_as_long_as_its_answers(server):
     assert file.read_text() == "hi\n"
     del answer
     gc.collect()
-    for thread in threading.enumerate():
-        if thread.name == "tertulia-closer":
-            thread.join()
+    join_threads("tertulia-closer")
     assert not file.parents[2].exists()
