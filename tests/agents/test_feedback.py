@@ -34,6 +34,7 @@ def assistant(server):
         "Task completed. TERMINATE",
         "You're welcome! Let me know.",
         "If the task is still open, I will continue to assist you.",
+        "I'll continue with the task. If you'd like to ask another question, feel free.",
     ],
 )
 def test_closing_words_do_not_replace_the_answer(assistant, call, closing):
@@ -90,6 +91,11 @@ def test_but_not_in_mid_task_nor_under_a_programs_own_rules(server, assistant, r
 def test_a_repeat_ends_the_chat_before_the_cap(server, assistant):
     result = Runner(max_consecutive_auto_reply=9).initiate_chat(assistant("Bern.", "Bern."), message="q")
     assert (result.summary, result.stop_reason, len(server.requests)) == ("Bern.", "stalled", 2)
+
+
+def test_a_promise_to_go_on_does_not_end_the_chat(assistant):
+    bot = assistant("Let me see.", "I will continue with the task.", "Bern. TERMINATE")
+    assert Runner().initiate_chat(bot, message="q").summary.strip() == "Bern."
 
 
 def test_a_question_that_needs_no_code_takes_one_call(server, assistant):

@@ -46,7 +46,8 @@ _SIGN_OFF = re.compile(  # a whole sentence
     r"|done|finished|ok|okay|understood|thanks|thank you|goodbye|bye|you(?:['’]re| are) welcome"
     r"|(?:please )?(?:let me know|feel free|if you (?:have|need) any).*|(?:is there )?anything else.*"
     r"|(?:i['’]m )?glad (?:to|i could) help|(?:there is )?nothing (?:more|else|further)[a-z ]{0,20}"
-    r"|if (?:(?:any )?part of )?the task is still open.*"
+    r"|if (?:(?:any )?part of )?the task is still open.*|if you(?:['’]d| would) like to ask.*"
+    r"|i(?:['’]ll| will) (?:continue|go on) with (?:it|the task)"
     r")[.!]*",
     re.IGNORECASE,
 )
@@ -158,7 +159,8 @@ def ending(messages: list[Json]) -> StopReason | None:
         return None
     if _is_silence(messages[-2]) and text_of(messages[-1]) == text_of(messages[-3]):
         return "stalled"
-    is_signing_off = text_of(messages[-1]).strip() and is_sign_off(messages, len(messages) - 1)
+    reply = text_of(messages[-1]).strip()
+    is_signing_off = reply and is_sign_off(messages, len(messages) - 1) and not _MORE_TO_COME.search(reply)
     return "terminated" if is_signing_off or _reports_result(messages) else None
 
 
