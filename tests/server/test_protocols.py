@@ -27,6 +27,7 @@ from support import Refuse, missing, proxy
 from tertulia import AssistantAgent, GroupChat, GroupChatManager, RemoteAgent, Session, Team, needs_approval
 from tertulia.errors import RemoteAgentError
 from tertulia.server import create_app
+from tertulia.store import batches
 from tertulia.testing import Call
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -176,7 +177,10 @@ def text_in(events):
     return "".join(event.delta for event in events if event.type == "TEXT_MESSAGE_CONTENT")
 
 
-def test_ag_ui_streams_text_and_calls_and_shares_one_key_of_the_state(url, server):
+@pytest.mark.parametrize("disk_seconds", [0, 0.1], ids=["quick disk", "disk slower than the model"])
+def test_ag_ui_streams_text_and_calls_and_shares_one_key_of_the_state(url, server, monkeypatch, disk_seconds):
+    apply = batches.apply
+    monkeypatch.setattr(batches, "apply", lambda *args: time.sleep(disk_seconds) or apply(*args))
     server.model("bot", Call("add", item="hat"), "It is in your cart.", Call("add", item="pen"), "That too.")
     events = run_ag_ui(f"{url}/ag-ui", "1", "A hat.", state={"cart": ["shoe"]})
     assert [*dict.fromkeys(event.type.value for event in events)] == [

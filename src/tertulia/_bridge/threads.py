@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import TypeVar
 
 from tertulia._bridge.mode import Mode, a_run, mode
 
@@ -41,15 +41,19 @@ async def on_worker(function: Callable[[], T]) -> T:
     ended: asyncio.Future[T] = loop.create_future()
 
     def work() -> None:
+        if ended.cancelled():
+            return
         mode.set(Mode(False, loop, (*mode.get().stops, ended.cancelled)))
         try:
-            report(ended.set_result, None if ended.cancelled() else _with_no_stop_iteration(function))
+            outcome = partial(ended.set_result, _with_no_stop_iteration(function))
         except BaseException as error:
-            report(ended.set_exception, error)
-
-    def report(settle: Callable[[Any], None], outcome: object) -> None:
+            outcome = partial(ended.set_exception, error)
         with suppress(RuntimeError):  # the loop has closed, so nobody waits
-            loop.call_soon_threadsafe(lambda: ended.cancelled() or settle(outcome))
+            loop.call_soon_threadsafe(settle, outcome)
+
+    def settle(outcome: Callable[[], None]) -> None:
+        if not ended.cancelled():
+            outcome()
 
     _workers().submit(copy_context().run, work)
     return await ended

@@ -21,6 +21,7 @@ from tertulia.io import IOStream
 from tertulia.messages import Json, plain
 from tertulia.runtime.history import Histories, History
 from tertulia.runtime.journal import Diverged
+from tertulia.runtime.relay import Relay
 from tertulia.runtime.signals import Signals
 from tertulia.runtime.turn import LocalCaller, Turn
 from tertulia.sandbox.folders import forced_work_dir
@@ -192,14 +193,13 @@ class Engine:
 
     async def _attempt(self, attempt: Attempt, local: LocalCaller | None) -> Json | None:
         """None if the turn was reopened, and needs another attempt."""
-        publish = None
-        if self.signals:
-            publish = self.signals.publisher(attempt.conversation)
-            attempt.on_stored = lambda events: publish({"type": "stored", "events": events})
+        relay = Relay(self.signals.publisher(attempt.conversation)) if self.signals else None
+        if relay:
+            attempt.on_stored = relay.stored
         async with self.workspaces.lend(attempt) as workspace:
             turn = Turn(attempt, self.store.database, workspace, local)
             try:
-                ending, history = await self._ending(turn, attempt, workspace, publish)
+                ending, history = await self._ending(turn, attempt, workspace, relay)
             except Diverged:
                 self.discard_team()
                 await turn.since_checkpoint().reopen()
@@ -213,7 +213,7 @@ class Engine:
         return ending.result
 
     async def _ending(
-        self, turn: Turn, attempt: Attempt, workspace: Workspace, publish: Callable[[Json], object] | None
+        self, turn: Turn, attempt: Attempt, workspace: Workspace, relay: Relay | None
     ) -> tuple[Ending, History | None]:
         if attempt.number > MOST_ATTEMPTS:
             return turn.failed(RuntimeError(f"The turn was begun {MOST_ATTEMPTS} times, and never ended.")), None
@@ -236,7 +236,7 @@ class Engine:
             except (Exception, SystemExit) as error:
                 return turn.failed(error), None
             try:
-                return await turn.play(self.leaving, publish), history
+                return await turn.play(self.leaving, relay), history
             except Exception as error:  # in the team's own code, after its chat
                 return turn.failed(error), None
 

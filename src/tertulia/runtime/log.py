@@ -10,6 +10,7 @@ from tertulia import effects, events, secrets
 from tertulia.agents.tool_replies import UNKNOWN, ToolRaised
 from tertulia.messages import Json, spelled_out, without_terminate
 from tertulia.runtime.journal import Journal, echoing, inside_a_tool
+from tertulia.runtime.relay import Relay
 from tertulia.runtime.steps import Run, Steps
 from tertulia.runtime.trace import ModelCallsInFlight, chat_fields
 from tertulia.store.attempts import Attempt
@@ -50,7 +51,7 @@ def _identity(kind: str, data: Json) -> tuple[object, ...]:
 
 
 class Log:
-    """`publish` passes live events to listeners; without it, events wait for the next write that must be made.
+    """`relay` passes live events to listeners; without it, events wait for the next write that must be made.
     `show` is given the core's events that the user may see, less those that a replay brings up again."""
 
     def __init__(
@@ -58,11 +59,11 @@ class Log:
         attempt: Attempt,
         team: Team,
         journal: Journal,
-        publish: Callable[[Json], object] | None,
+        relay: Relay | None,
         show: Callable[[events.Event], object] | None,
     ) -> None:
-        self._attempt, self._team, self._journal, self._publish, self._show = attempt, team, journal, publish, show
-        self.inner_tokens = publish is not None and "operator" in attempt.caller.get("roles", ())
+        self._attempt, self._team, self._journal, self._relay, self._show = attempt, team, journal, relay, show
+        self.inner_tokens = relay is not None and "operator" in attempt.caller.get("roles", ())
         earlier = [*attempt.logged, *(event for entry in attempt.entries.values() for event in entry.get("logged", ()))]
         self._stored_before = Counter(_identity(e["type"], e) for e in earlier if e["type"] in _IDENTIFYING)
         self._reported = Counter[tuple[str, str]]()
@@ -76,13 +77,13 @@ class Log:
         self._steps.release_words()
         if effect.kind == "model":
             self._unanswered.begin(effect)
-        elif effect.kind == "tool" and self._publish:
+        elif effect.kind == "tool" and self._relay:
             self._attempt.log("tool_started", {"agent": effect.agent, **effect.request, **chat_fields()})
         activity = _ACTIVITIES.get(effect.kind, self._activity)
         if activity != self._activity:
             self._activity = activity
             self._attempt.log("progress", {"activity": activity})
-        if self._publish and effect.idempotent:  # before any other, the journal stores everything anyway
+        if self._relay and effect.idempotent:  # before any other, the journal stores everything anyway
             self._attempt.flush()
 
     def hear(self, event: events.Event) -> None:
@@ -115,7 +116,7 @@ class Log:
         """The events that the team lets its user see."""
         if isinstance(event, Run):
             is_new = not echoing.get() and self._steps.note_run(event)
-            if is_new and self._publish and self._journal.is_busy:  # else the next write is about to be made
+            if is_new and self._relay and self._journal.is_busy:  # else the next write is about to be made
                 self._attempt.flush()
         elif is_new := self._journal.is_live:
             self._show_words(event)
@@ -187,8 +188,9 @@ class Log:
             self._attempt.log(kind, data | chat_fields())
 
     def _pass_on(self, kind: str, **fields: object) -> None:
-        if self._publish:
-            self._publish({"type": kind, "turn": self._attempt.turn, "at": time.time(), **fields})
+        if self._relay:
+            signal = {"type": kind, "turn": self._attempt.turn, "at": time.time(), **fields}
+            self._relay.live(signal, after=self._attempt.events_flushed)
 
 
 def _described(event: events.Event) -> tuple[str, Json] | None:

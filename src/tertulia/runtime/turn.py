@@ -23,6 +23,7 @@ from tertulia.runtime.history import History
 from tertulia.runtime.journal import Diverged, Journal, Stopped, Surroundings, Waiting
 from tertulia.runtime.log import Log, traceback_of
 from tertulia.runtime.record import ACTS, matters, must_be_remembered
+from tertulia.runtime.relay import Relay
 from tertulia.runtime.state import StateWatcher
 from tertulia.session import Session
 from tertulia.store.attempts import Attempt, Lost
@@ -63,19 +64,19 @@ class Turn:
         self._live = await history.restore(team, self._attempt.late_results)
         self._state = StateWatcher(session, self._attempt.owner, self._attempt.user_state)
 
-    async def play(self, leaving: threading.Event, publish: Callable[[Json], object] | None) -> Ending:
+    async def play(self, leaving: threading.Event, relay: Relay | None) -> Ending:
         """Raises `Diverged` if the turn must be reopened."""
         attempt, team, local = self._attempt, self._team, self._local or LocalCaller()
         assert team is not None
         around = Surroundings(self._live, self._state, self._workspace)
         journal = self._journal = Journal(attempt, around, leaving, local.at_keyboard)
-        log = self._log = Log(attempt, team, journal, publish, local.show)
+        log = self._log = Log(attempt, team, journal, relay, local.show)
         self._is_prepared = True
         clock = None
         try:
             with self._attached():
                 async with self._time_limit() as clock:
-                    talk = partial(self._answer, team, log.show if publish or local.show else None, local.budget)
+                    talk = partial(self._answer, team, log.show if relay or local.show else None, local.budget)
                     answer = await (_bridge.as_async(talk) if _needs_a_loop(team) else talk())
         except BaseException as error:  # even a team's sys.exit() ends its turn, not the server
             return await self._interrupted(error, is_late=bool(clock and clock.expired()))

@@ -95,6 +95,7 @@ class Attempt:
         if self.number > 1 or row.opened < self.turn:  # else nothing can be on record
             self._read_record(db)
         self.on_stored: Callable[[list[StoredEvent]], object] = lambda events: None
+        self.events_flushed = 0
         self.thread: str | None = row.exchange
         self.words: str | None = row.said
         self._lock = threading.RLock()
@@ -220,6 +221,7 @@ class Attempt:
         """Have what was added stored soon. It joins a batch that is still queued. Never blocks."""
         with self._lock:
             added, self._added = self._added, Batch()
+            self.events_flushed += len(added.events)
             if self._queued is None:
                 added.number = next(self._numbers)
                 future = self._database.submit_item(batches.apply, (self, added))
