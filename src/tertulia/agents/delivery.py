@@ -23,9 +23,9 @@ STORE_ONLY = {"request_reply": False, "silent": True}
 _STORED_KEYS = ("content", "function_call", "tool_calls", "tool_responses", "tool_call_id", "name", "context")
 
 
-async def deliver(*envelopes: Envelope) -> None:
-    """Send these messages, and then each reply that they lead to."""
-    outbox = Outbox(deque(envelopes))
+async def deliver(envelope: Envelope) -> None:
+    """Send this message, and then each reply that it leads to."""
+    outbox = Outbox(deque([envelope]))
     with _using(outbox):
         await _send_all(outbox)
 

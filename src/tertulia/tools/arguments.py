@@ -59,13 +59,6 @@ def converted(signature: Signature, arguments: Json) -> Json:
 def _value(parameter: Parameter, value: Any) -> Any:
     if (type(value) is parameter.annotation and type(value) in (str, int, float, bool)) or parameter.adapter is None:
         return value
-    try:
-        return parameter.adapter.validate_python(value)
-    except ValueError:
-        return _value_after_all(parameter, value)
-
-
-def _value_after_all(parameter: Parameter, value: Any) -> Any:
     from pydantic import ValidationError
 
     try:
